@@ -36,6 +36,11 @@ def split_triples(data: Data, split: str) -> Tensor:
     return torch.stack(rows if name == "train" else [row[:0] for row in rows])
 
 
+def all_triples(data: Data) -> Tensor:
+    """``[3, num_edges]``: the triples of every split."""
+    return torch.stack([data.edge_index[0], data.edge_type, data.edge_index[1]])
+
+
 def has_splits(data: Data) -> bool:
     return "train_mask" in data
 
@@ -171,6 +176,7 @@ def _check_names(data: Data, argument: str) -> None:
         ("node_names", "num_nodes"),
         ("node_labels", "num_nodes"),
         ("relation_names", "num_relations"),
+        ("relation_labels", "num_relations"),
     ):
         if key not in data:
             continue

@@ -20,6 +20,9 @@ MIN_SHARE = 0.3
 # How many times, and how many standard deviations, the overlap must exceed chance.
 MIN_LIFT = 2.5
 MIN_DEVIATIONS = 4.0
+# Where most pairs of entities are linked somehow, small relations coincide for no reason. With
+# fewer twins than this, the overlap must exceed that density too.
+MIN_TWINS_IF_DENSE = 60
 # Below this many expected twins, a pair's own validation triples say too little.
 MIN_EVIDENCE = 5.0
 
@@ -60,10 +63,12 @@ def find_twins(triples: np.ndarray) -> pd.DataFrame:
     keep = (found["share"] >= found["needed"]) & (found["count"] >= 2)
     found, size = found[keep], size[keep]
     chance = _chance(found, sample, triples)
+    density = _density(triples)
     excess = found["share"] - chance
     twins = found[
         (excess >= found["needed"] * (1 - chance))
         & (found["share"] >= MIN_LIFT * chance)
+        & ((found["count"] >= MIN_TWINS_IF_DENSE) | (found["share"] >= MIN_LIFT * density))
         & (excess >= MIN_DEVIATIONS * np.sqrt(chance * (1 - chance) / size))
     ]
     return twins[["relation", "twin", "share"]].reset_index(drop=True)
@@ -115,6 +120,15 @@ def _chance(found: pd.DataFrame, sample: np.ndarray, triples: np.ndarray) -> np.
         hits = pd.Index(keys).get_indexer(edges[1] << 32 | edges[end])
         chance = chance * np.bincount(hits[hits >= 0], minlength=len(keys))[codes]
     return np.bincount(row, chance.clip(max=1), len(found)) / np.bincount(row, None, len(found))
+
+
+def _density(triples: np.ndarray) -> float:
+    """The share of all pairs of entities that some edge links; 0 if it is plainly negligible."""
+    entities = np.count_nonzero(np.bincount(triples[[0, 2]].ravel()))
+    pairs = entities * (entities + 1) / 2
+    if triples.shape[1] * MIN_LIFT <= pairs * MIN_SHARE_SYMMETRIC:
+        return 0.0
+    return len(pd.unique(_by_pair(triples)[0])) / pairs
 
 
 def _lacking(twins: pd.DataFrame, valid: np.ndarray, train: np.ndarray) -> np.ndarray:

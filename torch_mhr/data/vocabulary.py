@@ -30,6 +30,7 @@ class Vocabulary:
     entity_types: list[int] | None = None
     type_names: list[str] | None = None
     relation_names: list[Name] | None = None
+    relation_labels: list[str] | None = None
     inverse_names: dict[str, int] = field(default_factory=dict)
 
     @classmethod
@@ -45,6 +46,7 @@ class Vocabulary:
             entity_types=data.node_type.tolist() if "node_type" in data else None,
             type_names=stated.get("node_type_names"),
             relation_names=stated.get("relation_names"),
+            relation_labels=stated.get("relation_labels"),
             inverse_names=dict(stated.get("inverse_names", {})),
         )
 
@@ -100,7 +102,9 @@ class Vocabulary:
             joined = "__".join(name)
             name = joined if self._relations.exact(joined) or len(name) != 3 else name[1]
         text, lookup = _text(name), self._relations
-        found = lookup.exact(text) or lookup.caseless(text) or self._relation_endings(text)
+        labels = self._relation_labels
+        finders = (lookup.exact, labels.exact, lookup.caseless, labels.caseless)
+        found = next(filter(None, (find(text) for find in finders)), self._relation_endings(text))
         if len(found) == 1:
             if found[0] < self.num_relations:
                 return found[0], False
@@ -115,7 +119,7 @@ class Vocabulary:
             )
         if self.relation_names is None:
             hint = f"relations are numbered 0 to {self.num_relations - 1}"
-        elif close := lookup.close(text) or self._relation_tails.close(text):
+        elif close := labels.close(text) or self._relation_tails.close(text) or lookup.close(text):
             hint = f"close matches: {_listed([i for _, i in close], describe)}"
         else:
             hint = f"the graph has {_listed(range(self.num_relations), describe)}"
@@ -143,12 +147,14 @@ class Vocabulary:
         return self._relation_ids[index]
 
     def relation_label(self, index: int) -> str:
-        """The text to show for a relation in ``[0, R)``."""
+        """The display name of a relation in ``[0, R)``, or else its id."""
+        if self.relation_labels is not None:
+            return self.relation_labels[index]
         return str(self.relation_id(index))
 
     def entity_map(self, other: "Vocabulary") -> Tensor:
         """``[other.num_entities]``: the index here of each of its entities, or -1."""
-        return _positions(self._entity_keys(), other._entity_keys())
+        return _positions(self.entity_keys(), other.entity_keys())
 
     def relation_map(self, other: "Vocabulary") -> Tensor:
         """``[other.num_relations]``: the index here of each of its relations, or -1."""
@@ -175,11 +181,16 @@ class Vocabulary:
         return Lookup([*self._relation_ids, *self.inverse_names])
 
     @cached_property
+    def _relation_labels(self) -> Lookup:
+        return Lookup(self.relation_labels or [])
+
+    @cached_property
     def _relation_tails(self) -> Lookup:
         texts = self._relations.texts
         return Lookup([text.replace("#", "/").replace(":", "/").split("/")[-1] for text in texts])
 
-    def _entity_keys(self) -> list[str]:
+    def entity_keys(self) -> list[str]:
+        """One text for each entity, equal across graphs when its type and id are."""
         if self.entity_types is None:
             return self._ids.texts
         return [f"{self.entity_type(i)}\0{text}" for i, text in enumerate(self._ids.texts)]
