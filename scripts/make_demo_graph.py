@@ -35,7 +35,7 @@ computed from coordinates. scripts/make_demo_graph.py makes these files.
 
 
 def unique_names(towns: list[dict], regions: list[str], taken: set[str]) -> list[str]:
-    """Each town's name, with its region if it clashes, and then its GeoNames id if it still does."""
+    """Each town's name, with its region if it clashes, then its GeoNames id if it still does."""
     names = [town["name"] for town in towns]
     for suffixes in ([f", {r}" for r in regions], [f" ({t['geonameid']})" for t in towns]):
         uses = Counter([*names, *taken])

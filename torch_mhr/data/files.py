@@ -15,8 +15,8 @@ from torch_mhr.data.graph import from_triples, log, split_triples
 from torch_mhr.data.layout import ReadOptions
 from torch_mhr.data.openke import is_openke_split, read_openke
 from torch_mhr.data.rdf import RDF_FORMATS, read_rdf
-from torch_mhr.data.table import Table, frame_table, read_table
-from torch_mhr.data.text import file_kind
+from torch_mhr.data.table import Doubts, Table, frame_table, read_table
+from torch_mhr.data.text import canonical, file_kind
 from torch_mhr.data.vocabulary import Vocabulary
 from torch_mhr.errors import InputError
 
@@ -51,7 +51,7 @@ def _typed(name: str, kind: str | None = None) -> str:
 def read_triples(source: Path | pd.DataFrame, argument: str, options: ReadOptions) -> Data:
     """One file or DataFrame as a graph without splits, numbered by first appearance.
 
-    If the layout was guessed, ``guessed`` holds what :func:`check_guesses` needs.
+    Its ``doubts``, if any, are for :func:`check_doubts`.
     """
     labels: dict[str, str] = {}
     if isinstance(source, pd.DataFrame):
@@ -65,8 +65,8 @@ def read_triples(source: Path | pd.DataFrame, argument: str, options: ReadOption
     data = _graph(table)
     if labels:
         data.node_labels = [labels[name] for name in data.node_names]
-    if table.guessed and data.num_edges:
-        data.guessed = (table.guessed, table.maybe_header)
+    if table.doubts and data.num_edges:
+        data.doubts = table.doubts
     return data
 
 
@@ -90,15 +90,16 @@ def _graph(table: Table) -> Data:
     return data
 
 
-def check_guesses(data: Data, guesses: dict[str, tuple[str, bool]]) -> None:
+def check_doubts(data: Data, doubts: dict[str, Doubts]) -> None:
     """Refuse a graph if the files of these splits were probably read in the wrong way."""
-    if not guesses:
+    if not doubts:
         return
-    _check_order(data, next(iter(guesses.values()))[0])
+    if unordered := [doubt.first_row for doubt in doubts.values() if doubt.order]:
+        _check_order(data, unordered[0])
     firsts = {
-        where: split_triples(data, split)[:, 0].tolist()
-        for split, (where, maybe_header) in guesses.items()
-        if maybe_header
+        doubt.first_row: split_triples(data, split)[:, 0].tolist()
+        for split, doubt in doubts.items()
+        if doubt.header
     }
     uses = data.edge_type.bincount()
     for where, (head, relation, tail) in firsts.items():
@@ -110,6 +111,8 @@ def check_guesses(data: Data, guesses: dict[str, tuple[str, bool]]) -> None:
         alone = (uses[data.edge_type] == 1) & (degree[data.edge_index] == 1).all(dim=0)
         rest = data.num_edges - copies
         unusual = rest >= 4 and alone.sum() <= 1 and (uses == 1).sum() <= 1 + rest // 10
+        # A held-out triple may well be all new; a header would be in the training file too.
+        unusual = unusual and "train" in doubts and where == doubts["train"].first_row
         wordy = rest >= 1 and any(map(is_header_word, names))
         if degree[[head, tail]].max() <= copies * (1 + (head == tail)) and (unusual or wordy):
             raise InputError(
@@ -142,14 +145,14 @@ def add_labels(data: Data, names: Any, encoding: str, required: bool) -> None:
         where, table = str(names), read_table(Path(names).expanduser(), NAMES, options)
     else:
         raise InputError(f"names must be a file, a DataFrame or a dict, not {type(names).__name__}")
-    rows = [(_typed(name, *kind), label) for name, label, *kind in table.rows() if label]
+    rows = [(canonical(_typed(key, *kind)), label) for key, label, *kind in table.rows() if label]
     labels = dict(reversed(rows))
     if conflicts := sum(labels[name] != label for name, label in rows):
         log.warning("%s: %d rows name an id again; its first name is used.", where, conflicts)
 
     vocabulary = Vocabulary.from_data(data)
     entities = range(data.num_nodes)
-    ids = [str(vocabulary.entity_id(i)) for i in entities]
+    ids = [canonical(str(vocabulary.entity_id(i))) for i in entities]
     found = [labels.get(name) for name in ids]
     if "node_type" in data:
         shared = pd.Series(ids).duplicated(keep=False).tolist()

@@ -22,7 +22,7 @@ def find_files(folder: Path, replaced: Collection[str] = ()) -> dict[str, Path]:
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from None
     files = [path for path in files if not path.name.startswith((".", "~$"))]
-    found = {}
+    found: dict[str, Path] = {}
     for split, stems in STEMS.items():
         patterns = [] if split in replaced else [pattern.format(stems) for pattern in PATTERNS]
         if "train" in found and re.fullmatch(PATTERNS[1].format("train"), _stem(found["train"])):

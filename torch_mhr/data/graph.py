@@ -48,7 +48,7 @@ def has_splits(data: Data) -> bool:
 def from_triples(triples: Tensor, **attributes: Any) -> Data:
     """A graph without splits from ``[3, n]`` triples; attributes that are None are left out."""
     given = {key: value for key, value in attributes.items() if value is not None}
-    return Data(edge_index=triples[[0, 2]], edge_type=triples[1].clone(), **given)
+    return Data(edge_index=triples[[0, 2]].contiguous(), edge_type=triples[1].clone(), **given)
 
 
 def from_splits(splits: dict[str, Tensor], **attributes: Any) -> Data:

@@ -37,6 +37,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.header not in (None, True, False) or type(self.header) is int:
             raise InputError(f"header must be True, False or None, not {self.header!r}")
+        if not isinstance(self.encoding, str):
+            raise InputError(f"encoding must be a name such as 'utf-8', not {self.encoding!r}")
         if self.header is False and names_columns(self.columns):
             raise InputError("columns holds header names, but header is False")
         if self.separator is not None:
@@ -58,6 +60,7 @@ class Layout(NamedTuple):
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    is_comment: bool
 
     @property
     def filled(self) -> tuple[int, ...]:
@@ -83,7 +86,7 @@ def find_layout(path: Path, schema: Schema, options: ReadOptions) -> Layout | No
             f"this line has {rows[0].cells}"
         )
     if positions is None:
-        top = next((i for i, row in enumerate(rows) if not _is_comment(row)), None)
+        top = next((i for i, row in enumerate(rows) if not row.is_comment), None)
         if top is None:
             return None
     has_header = positions is not None or options.header is True
@@ -111,7 +114,9 @@ def _split(sample: list[tuple[int, str]], separator: str) -> list[Row]:
             cells = next(cell_reader([line], separator, strict=False))
         except csv.Error:  # reported with its line when the file is read
             continue
-        rows.append(Row(number, [cell.strip() for cell in cells]))
+        # Prose holds commas but no tabs, so "# 1 Hits" before a tab is a name.
+        is_comment = f"{line} ".startswith("# ") and "\t" not in line.strip()
+        rows.append(Row(number, [cell.strip() for cell in cells], is_comment))
     return [row for row in rows if row.filled]
 
 
@@ -123,6 +128,8 @@ def _find_separator(
         del tables[" "]
     for separator, rows in tables.items():
         top, positions = _find_header(rows, schema, options)
+        if not rows:  # nothing but separators
+            return separator
         if positions is not None and all(len(row.cells) > 1 for row in rows[top : top + 2]):
             return separator
     if schema.required == 1:
@@ -131,7 +138,7 @@ def _find_separator(
         return padded[0] if padded else "\t"
 
     def share(separator: str, least: int) -> float:
-        rows = [row for row in tables[separator] if not _is_comment(row)]
+        rows = [row for row in tables[separator] if not row.is_comment]
         widths = Counter(len(row.cells) for row in rows)
         if least == 2:
             return 1 - widths[1] / len(rows) if rows else 0
@@ -171,19 +178,13 @@ def _is_data(row: Row, rows: list[Row], schema: Schema, options: ReadOptions) ->
     """Whether a row of header words is a triple after all, since others share its relation."""
     if schema is not TRIPLES or names_columns(options.columns) or len(row.cells) != 3:
         return False
-    return any(other.cells[1:2] == row.cells[1:2] and other.cells != row.cells for other in rows)
-
-
-def _is_comment(row: Row) -> bool:
-    first = row.cells[0]
-    return first.startswith("# ") or (
-        first.strip("#") == "" and first != "" and len(row.filled) < 2
-    )
+    sharing = (other.cells for other in rows if other.cells[1:2] == row.cells[1:2])
+    return any(match_header(cells, schema, None) is None for cells in sharing)
 
 
 def _check_title(path: Path, above: list[Row], first: Row, schema: Schema) -> None:
     for row in above:
-        if len(row.filled) >= max(schema.required, len(first.filled)) and not _is_comment(row):
+        if len(row.filled) >= max(schema.required, len(first.filled)) and not row.is_comment:
             raise InputError(
                 f"{path}, line {row.line}: this could be data, but line {first.line} looks like "
                 "the header; remove one of them, or pass --no-header"

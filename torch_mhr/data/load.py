@@ -1,6 +1,7 @@
 """One entry point for every kind of graph."""
 
 import difflib
+from collections.abc import Collection
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from torch_geometric.data import Data, Dataset, HeteroData
 
 from torch_mhr.data import catalog, pyg
 from torch_mhr.data.columns import Columns, checked_columns
-from torch_mhr.data.files import add_labels, check_guesses, read_triples
+from torch_mhr.data.files import add_labels, check_doubts, read_triples
 from torch_mhr.data.folders import find_files
 from torch_mhr.data.graph import SPLITS, has_splits, validated
 from torch_mhr.data.layout import ReadOptions
@@ -84,9 +85,7 @@ def load_kg(
             0, Part(graph, tuple(s for s in held if s not in given), _name(source, "data"))
         )
 
-    guesses = {
-        part.splits[0]: part.graph.pop("guessed") for part in parts if "guessed" in part.graph
-    }
+    doubts = {part.splits[0]: part.graph.pop("doubts") for part in parts if "doubts" in part.graph}
     training = next(part for part in parts if "train" in part.splits)
     if training.graph.edge_type.numel() == 0:
         raise InputError(f"{training.where} is empty: it holds no triples")
@@ -94,7 +93,7 @@ def load_kg(
     if has_splits(data) and not data.train_mask.any():
         raise InputError(f"{training.where} has no training edges: its train_mask is all False")
     if "node_names" in data and "relation_names" in data:
-        check_guesses(data, guesses)
+        check_doubts(data, doubts)
     if names is not None or own_names is not None:
         add_labels(data, own_names if names is None else names, encoding, names is not None)
     return data
@@ -129,7 +128,7 @@ class _Files(dict[str, Path]):
     """The files of a named dataset whose splits are not simply those of its folder."""
 
 
-def _listing(source: Any, replaced: Any = ()) -> dict[str, Path] | None:
+def _listing(source: Any, replaced: Collection[str] = ()) -> dict[str, Path] | None:
     """The files of a source that is a folder of them."""
     if isinstance(source, _Files):
         return dict(source)

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from torch_mhr.data.text import canonical
+
 # difflib compares one name at a time, so longer lists are narrowed first.
 MAX_COMPARED = 3000
 
@@ -23,7 +25,7 @@ class Lookup:
 
     @cached_property
     def _folded(self) -> "Lookup":
-        return Lookup([text.strip().casefold() for text in self.texts])
+        return Lookup([canonical(text).strip().casefold() for text in self.texts])
 
     @cached_property
     def _table(self) -> tuple[pd.Index, np.ndarray, np.ndarray]:
@@ -39,7 +41,7 @@ class Lookup:
         return positions[starts[code] : starts[code + 1]].tolist()
 
     def caseless(self, text: str) -> list[int]:
-        return self._folded.exact(text.strip().casefold())
+        return self._folded.exact(canonical(text).strip().casefold())
 
     def close(self, text: str, count: int = 5) -> list[tuple[float, int]]:
         """The similarity and position of up to ``count`` texts like ``text``, best first."""

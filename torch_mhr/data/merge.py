@@ -1,5 +1,6 @@
 """Joins graphs that each hold some of the splits into one graph."""
 
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch_geometric.data import Data
 
 from torch_mhr.data.graph import all_triples, from_splits, has_splits, split_triples
 from torch_mhr.data.table import Numbering
+from torch_mhr.data.text import canonical
 from torch_mhr.data.vocabulary import Vocabulary
 from torch_mhr.errors import InputError
 
@@ -108,6 +110,9 @@ def _join(
     numbering, maps, added = Numbering(), [], []
     for index, (part, own) in enumerate(zip(parts, keys, strict=True)):
         known = len(numbering)
+        if index:
+            spelling = {canonical(key): key for key in filterfalse(str.isascii, numbering)}
+            own = [k if k in numbering else _spelt(k, numbering, spelling) for k in own]
         maps.append(numbering.codes(own))
         if len(own) and np.bincount(maps[-1]).max() > 1:
             raise InputError(f"{part.where} gives two {kind} ids the same name")
@@ -119,3 +124,9 @@ def _join(
             )
         added += [(index, position) for position in new]
     return maps, added
+
+
+def _spelt(key: str, known: Numbering, spelling: dict[str, str]) -> str:
+    """An earlier part's spelling of a name that looks the same, or else the name itself."""
+    plain = canonical(key)
+    return plain if plain in known else spelling.get(plain, key)

@@ -65,7 +65,7 @@ def published(name: str) -> tuple[str, str]:
 
 
 def read_ogb(folder: Path) -> Data:
-    """A graph with its splits, and ``val_neg`` and ``test_neg``: ``[2, n, K]``, tails then heads."""
+    """A graph with splits, and ``val_neg`` and ``test_neg``: ``[2, n, K]``, tails then heads."""
     counts = folder / "raw" / "num-node-dict.csv.gz"
     typed = counts.exists()
     if typed:
@@ -129,10 +129,10 @@ def _load(path: Path) -> Any:
     allowed = [item for item in allowed if item not in torch.serialization.get_safe_globals()]
     with opened(path, "rb") as file, torch.serialization.safe_globals(allowed):
         try:
-            return torch.load(file, map_location="cpu", weights_only=True)  # type: ignore[arg-type]
+            return torch.load(file, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, IndexError, KeyError):
             raise InputError(
-                f"cannot read {path}: it is damaged, or holds more than arrays and is not safe to load"
+                f"cannot read {path}: it is damaged, or holds objects that are not safe to load"
             ) from None
 
 

@@ -39,7 +39,7 @@ def from_data(source: Data, argument: str) -> Data:
 
 
 def _from_split_attributes(source: Data, argument: str) -> Data:
-    """``RelLinkPredDataset``: its ``edge_index`` is the training split and that split's inverses."""
+    """``RelLinkPredDataset``: its ``edge_index`` is the training split plus its inverses."""
     splits = {}
     for prefix, split in (("train", "train"), ("valid", "val"), ("val", "val"), ("test", "test")):
         if f"{prefix}_edge_index" in source:

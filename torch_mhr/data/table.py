@@ -13,7 +13,7 @@ import pandas as pd
 from torch_mhr.data.columns import NAMES, Schema, check_unique, match_header, names_columns
 from torch_mhr.data.graph import log
 from torch_mhr.data.layout import Layout, ReadOptions, find_layout
-from torch_mhr.data.text import Rows, file_kind, opened, read_rows
+from torch_mhr.data.text import Rows, canonical, file_kind, opened, read_rows
 from torch_mhr.errors import InputError
 
 PARQUET = (".parquet", ".pq")
@@ -25,18 +25,22 @@ UNREADABLE = (
 QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 
+@dataclass(frozen=True)
+class Doubts:
+    """What was assumed about a table, to be checked once all splits are read."""
+
+    first_row: str
+    order: bool  # that its columns are in the usual order
+    header: bool  # that its first row is no header
+
+
 @dataclass
 class Table:
-    """``codes[row, role]`` indexes ``texts``.
-
-    ``guessed`` says where the first row is, if nothing told the order of the columns, and
-    ``maybe_header`` that nothing told whether that row is a header either.
-    """
+    """``codes[row, role]`` indexes ``texts``."""
 
     codes: np.ndarray
     texts: list[str]
-    guessed: str | None = None
-    maybe_header: bool = False
+    doubts: Doubts | None = None
 
     def rows(self) -> list[list[str]]:
         return np.array(self.texts, dtype=object)[self.codes].tolist()
@@ -71,23 +75,17 @@ def read_table(path: Path, schema: Schema, options: ReadOptions) -> Table:
         return Table(np.empty((0, len(layout.positions)), dtype=np.int32), [])
     codes, lines, has_more = map(np.concatenate, zip(*batches, strict=True))
     texts = [text.strip().lstrip("\ufeff") for text in numbering]
-    header = [(layout.header or [])[c : c + 1] for c in layout.positions]
-    repeats = np.ones(len(codes), dtype=bool)
-    for column, cell in zip(codes.T, header, strict=True):
-        repeats &= column == (texts.index(cell[0]) if cell and cell[0] in texts else -1)
-    if repeats.any():
-        log.info("%s: skipped %d repeats of the header.", path, repeats.sum())
+    repeats = _header_repeats(codes, texts, layout, path)
     if layout.separator == "\t":
         texts = _unquoted(texts, path)
 
-    table = _distinct(codes, texts)
+    table = _distinct(codes, texts, str(path))
     keep = ~repeats & ~_comments(table, has_more, path)
     keep &= _complete(table, keep, has_more, schema, f"{path}, line", lines)
     _check_breaks(table, path, lines)
     table.codes = table.codes[keep]
-    if layout.guessed and keep.any():
-        table.guessed = f"{path}, line {lines[keep.argmax()]}"
-        table.maybe_header = options.header is None
+    unsure = layout.header is None and options.header is None
+    table.doubts = Doubts(f"{path}, line {lines[keep.argmax()]}", layout.guessed, unsure)
     return table
 
 
@@ -123,6 +121,19 @@ def _pick(rows: Rows, layout: Layout, numbering: Numbering, path: Path) -> tuple
     return codes.reshape(wanted.shape), rows.lines, has_more
 
 
+def _header_repeats(codes: np.ndarray, texts: list[str], layout: Layout, path: Path) -> np.ndarray:
+    """Files that were joined end to end hold their header more than once."""
+    if layout.header is None or max(layout.positions) >= len(layout.header):
+        return np.zeros(len(codes), dtype=bool)
+    lowered = np.fromiter(map(str.lower, texts), object, len(texts))
+    repeats = np.ones(len(codes), dtype=bool)
+    for column, position in zip(codes.T, layout.positions, strict=True):
+        repeats &= (lowered == layout.header[position].lower())[column]
+    if repeats.any():
+        log.info("%s: skipped %d repeats of the header.", path, repeats.sum())
+    return repeats
+
+
 def _unquoted(texts: list[str], path: Path) -> list[str]:
     """Undo quoting between tabs, if a CSV writer added it; a name may have quotes of its own."""
     quoted = [text for text in texts if '"' in text]
@@ -135,12 +146,19 @@ def _unquoted(texts: list[str], path: Path) -> list[str]:
     return [text[1:-1].replace('""', '"').strip() if '"' in text else text for text in texts]
 
 
-def _distinct(codes: np.ndarray, texts: list[str]) -> Table:
-    """Cleaning can make two texts equal."""
-    if len(set(texts)) == len(texts):
+def _distinct(codes: np.ndarray, texts: list[str], where: str) -> Table:
+    """Join texts that cleaning made equal, or that look the same, under their first spelling."""
+    distinct = len(set(texts))
+    if distinct == len(texts) and all(map(str.isascii, texts)):
         return Table(codes, texts)
-    numbering = Numbering()
-    return Table(numbering.codes(texts)[codes], list(numbering))
+    joined = Numbering().codes(map(canonical, texts))
+    first = np.unique(joined, return_index=True)[1].tolist()
+    if len(first) < distinct:
+        message = (
+            "%s: joined %d names to others that differ only in how a space or accent is coded."
+        )
+        log.warning(message, where, distinct - len(first))
+    return Table(joined[codes], [texts[code] for code in first])
 
 
 def _empty_cells(table: Table) -> np.ndarray:
@@ -223,7 +241,8 @@ def frame_table(frame: pd.DataFrame, where: str, schema: Schema, options: ReadOp
         except TypeError as error:
             raise InputError(f"{where}, column {cells[position]!r}: {error}") from None
         picked.append(numbering.codes(texts)[codes])
-    table = Table(np.stack(picked, axis=1), list(numbering), where if guessed else None)
+    table = _distinct(np.stack(picked, axis=1), list(numbering), where)
+    table.doubts = Doubts(where, order=guessed, header=False)
     others = frame.iloc[:, [i for i in range(len(cells)) if i not in positions]]
     has_more = others.notna().any(axis=1).to_numpy(dtype=bool)
     every, numbers = np.ones(len(frame), dtype=bool), np.arange(1, len(frame) + 1)

@@ -2,10 +2,12 @@
 
 import csv
 import gzip
+import operator
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -24,6 +26,13 @@ class Rows(NamedTuple):
     cells: list[str]
     widths: np.ndarray
     lines: np.ndarray
+
+
+def canonical(text: str) -> str:
+    """One form for spellings that look the same: composed accents and ordinary spaces."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\u202f", " ")
 
 
 def file_kind(path: Path) -> str:
@@ -93,8 +102,21 @@ def cell_reader(lines: Iterator[str] | list[str], separator: str, strict: bool =
 def read_rows(path: Path, encoding: str, separator: str, skip: int) -> Iterator[Rows]:
     """The rows after the first ``skip`` lines, in batches."""
     lines = islice(read_lines(path, encoding), skip, None)
+    if separator == "\t":
+        return _tab_rows(lines, skip)
+    return _quoted_rows(lines, skip, separator, path)
+
+
+def _tab_rows(lines: Iterator[str], done: int) -> Iterator[Rows]:
+    while batch := list(islice(lines, ROWS_AT_ONCE)):
+        widths = np.fromiter(map(str.count, batch, repeat("\t")), np.int64, len(batch)) + 1
+        yield Rows("\t".join(batch).split("\t"), widths, done + 1 + np.arange(len(batch)))
+        done += len(batch)
+
+
+def _quoted_rows(lines: Iterator[str], skip: int, separator: str, path: Path) -> Iterator[Rows]:
     # With its ending, a line break inside quotes stays visible in the cell.
-    reader = cell_reader(lines if separator == "\t" else map("{}\n".format, lines), separator)
+    reader = cell_reader(map(operator.add, lines, repeat("\n")), separator)
     while True:
         start = skip + reader.line_num + 1
         cells: list[str] = []
