@@ -1,0 +1,82 @@
+"""What the benchmarks share: where graphs come from, and where results go."""
+
+import argparse
+import json
+import os
+import resource
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_geometric.data import Data
+
+from torch_mhr import load_kg
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "--data", type=Path, help="a folder with one folder a graph; without it they are downloaded"
+    )
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="run rows whose name has one of these"
+    )
+    return parser
+
+
+def graph(folder: Path | None, name: str) -> Data:
+    if folder is None or name == "demo":
+        return load_kg(name)
+    if name == "NELL-995-2818":
+        return load_kg(folder / "NELL-995", test=folder / "NELL-995" / "test_2818.txt")
+    return load_kg(folder / name)
+
+
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return round(value, 4) if isinstance(value, float) else value
+
+
+def record(table: str, name: str, **result: Any) -> None:
+    """Appends one result. A later row of the same name replaces an earlier one when read."""
+    row = {"name": name, "threads": torch.get_num_threads(), "cores": os.cpu_count(), **result}
+    RESULTS.mkdir(exist_ok=True)
+    with (RESULTS / f"{table}.jsonl").open("a", encoding="utf-8") as file:
+        print(json.dumps(_rounded(row)), file=file)
+
+
+def recorded(table: str) -> dict[str, dict[str, Any]]:
+    path = RESULTS / f"{table}.jsonl"
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    return {row["name"]: row for row in map(json.loads, lines)}
+
+
+def to_run(table: str, names: list[str], only: list[str]) -> list[str]:
+    """The rows that are asked for and have no result yet. Delete a row to measure it again."""
+    done = recorded(table)
+    return [name for name in names if name not in done and any(part in name for part in only)]
+
+
+def markdown(header: list[str], rows: list[list[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines) + "\n"
+
+
+def short(value: float) -> str:
+    """A metric as papers print it: .409."""
+    return f"{value:.3f}".removeprefix("0")
+
+
+def publish(table: str, text: str) -> None:
+    """Prints a table, and writes it where the manual includes it from."""
+    (RESULTS / f"{table}.md").write_text(text, encoding="utf-8")
+    print(text)

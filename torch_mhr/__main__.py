@@ -1,0 +1,3 @@
+from torch_mhr.cli import main
+
+main()

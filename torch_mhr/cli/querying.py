@@ -1,0 +1,156 @@
+"""The commands that start from a run: evaluate, predict, discover, explain, score and rules."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from torch_mhr.cli import shared
+from torch_mhr.cli.shared import app, open_run, show
+from torch_mhr.errors import InputError
+
+
+@app.command()
+def evaluate(
+    run: shared.Run,
+    split: Annotated[str, Option(help="test, valid or valid+test.")] = "test",
+    part: Annotated[str, Option(help="all, or walker or scorer alone.")] = "all",
+    per_relation: Annotated[
+        bool, Option("--per-relation", help="Add a table by relation.")
+    ] = False,
+    beam_size: shared.Beam = None,
+    graph: shared.Graph = None,
+    device: shared.Device = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Report filtered MRR and Hits@1, 3 and 10, for tails, heads and both."""
+    result = open_run(run, device, graph).evaluate(split, part, beam_size)
+    show(result, as_json)
+    if per_relation and not as_json:
+        print(result.per_relation().to_string(index=False, float_format="{:.3f}".format))
+
+
+@app.command()
+def predict(
+    run: shared.Run,
+    head: Annotated[str | None, Argument(metavar="HEAD", help="Or ? to ask for heads.")] = None,
+    relation: Annotated[str | None, Argument(metavar="RELATION")] = None,
+    tail: Annotated[str, Argument(metavar="[TAIL]", help="When asking for heads.")] = "?",
+    queries: Annotated[
+        Path | None, Option(metavar="FILE", help="One head<TAB>relation<TAB>tail a line, with ?.")
+    ] = None,
+    top: shared.Top = 10,
+    paths: shared.Paths = 3,
+    candidates: shared.Candidates = None,
+    include_known: Annotated[
+        bool, Option("--include-known", help="Also list answers that the graph states.")
+    ] = False,
+    threshold: Annotated[float, Option(help="Abstain below this probability.")] = 0.1,
+    beam_size: shared.Beam = None,
+    graph: shared.Graph = None,
+    columns: shared.Columns = None,
+    encoding: shared.Encoding = "utf-8",
+    device: shared.Device = None,
+    csv: shared.Csv = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Answer one query, or a file of them, with the paths behind each answer."""
+    if (queries is None) == (head is None) or (head is None) != (relation is None):
+        raise InputError("give either HEAD and RELATION, or --queries FILE")
+    from torch_mhr.data import read_entities, read_queries
+    from torch_mhr.explain.results import Prediction, Results
+
+    options = {"top": top, "paths": paths, "threshold": threshold, "beam_size": beam_size}
+    options |= {"include_known": include_known}
+    allowed = None if candidates is None else read_entities(candidates, encoding)
+    asked = None if queries is None else read_queries(queries, encoding)
+    reasoner = open_run(run, device, graph, columns=columns, encoding=encoding)
+    if asked is None:
+        show(reasoner.predict(head, relation, tail, candidates=allowed, **options), as_json, csv)
+        return
+    kept = Results[Prediction]()
+    for prediction in reasoner.predict_stream(asked, candidates=allowed, **options):
+        show(prediction, as_json)
+        if csv is not None:
+            kept.append(prediction)
+    if csv is not None:
+        kept.to_csv(csv)
+
+
+@app.command()
+def discover(
+    run: shared.Run,
+    relation: Annotated[str, Option(metavar="NAME", help="The relation to search.")],
+    top: shared.Top = 20,
+    paths: shared.Paths = 3,
+    candidates: shared.Candidates = None,
+    graph: shared.Graph = None,
+    encoding: shared.Encoding = "utf-8",
+    device: shared.Device = None,
+    csv: shared.Csv = None,
+    as_json: shared.Json = False,
+) -> None:
+    """List a relation's best new pairs across the whole graph."""
+    from torch_mhr.data import read_entities
+
+    allowed = None if candidates is None else read_entities(candidates, encoding)
+    reasoner = open_run(run, device, graph, encoding=encoding)
+    show(reasoner.discover(relation, top=top, paths=paths, candidates=allowed), as_json, csv)
+
+
+@app.command()
+def explain(
+    run: shared.Run,
+    head: Annotated[str, Argument(metavar="HEAD")],
+    relation: Annotated[str, Argument(metavar="RELATION")],
+    tail: Annotated[str, Argument(metavar="TAIL")],
+    paths: shared.Paths = 5,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also draw it as one page.")] = None,
+    graph: shared.Graph = None,
+    device: shared.Device = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Show the evidence for any triple: predicted, doubted or already known."""
+    explanation = open_run(run, device, graph).explain(head, relation, tail, paths)
+    if html is not None:
+        explanation.to_html(html)
+    show(explanation, as_json)
+
+
+@app.command()
+def score(
+    run: shared.Run,
+    triples: Annotated[
+        Path, Argument(metavar="FILE", help="One head<TAB>relation<TAB>tail a line.")
+    ],
+    paths: shared.Paths = 1,
+    graph: shared.Graph = None,
+    encoding: shared.Encoding = "utf-8",
+    device: shared.Device = None,
+    csv: shared.Csv = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Check a file of triples."""
+    from torch_mhr.data import read_queries
+
+    rows = read_queries(triples, encoding)
+    show(open_run(run, device, graph, encoding=encoding).score(rows, paths), as_json, csv)
+
+
+@app.command()
+def rules(
+    run: shared.Run,
+    relation: Annotated[str | None, Option(metavar="NAME", help="By default, each one.")] = None,
+    top: Annotated[int, Option(metavar="K", help="The most rules a relation.")] = 5,
+    anyburl: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write them in AnyBURL's syntax.")
+    ] = None,
+    device: shared.Device = None,
+    csv: shared.Csv = None,
+    as_json: shared.Json = False,
+) -> None:
+    """List the relation patterns that the walker relies on, with support and confidence."""
+    found = open_run(run, device).rules(relation, top)
+    if anyburl is not None:
+        found.to_anyburl(anyburl)
+    show(found, as_json, csv)

@@ -1,0 +1,63 @@
+"""The application object, and the options that several commands take.
+
+Nothing under `cli` imports torch until a command runs, so that `--help` is quick.
+"""
+
+import json
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from torch_mhr import Reasoner
+
+STARTED = time.monotonic()
+
+app = typer.Typer(
+    help="Answers (head, relation, ?) on a knowledge graph, with the path behind each answer.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Source = Annotated[
+    str, Argument(metavar="DATA", help="A file, a folder of splits, or a dataset's name.")
+]
+Run = Annotated[Path, Argument(metavar="RUN", help="A folder that fit wrote.")]
+Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
+Csv = Annotated[Path | None, Option(metavar="FILE", help="Also write the result as CSV.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1... By default a GPU, if any.")]
+Graph = Annotated[str | None, Option(metavar="DATA", help="Walk this graph instead.")]
+Top = Annotated[int, Option(metavar="K", help="The most results.")]
+Paths = Annotated[int, Option(metavar="K", help="The most paths for each result.")]
+Beam = Annotated[int | None, Option(help="Prefixes kept at each step. By default, the run's.")]
+Candidates = Annotated[
+    Path | None, Option(metavar="FILE", help="The only possible answers, one a line.")
+]
+Columns = Annotated[
+    str | None,
+    Option(help="Names or positions of head,relation,tail and optionally head type,tail type."),
+]
+Names = Annotated[Path | None, Option(metavar="FILE", help="Ids and their display names.")]
+Encoding = Annotated[str, Option(help="The encoding of text files.")]
+Separator = Annotated[str | None, Option(help="The character between columns.")]
+Header = Annotated[bool | None, Option("--header/--no-header", help="Whether files have a header.")]
+Root = Annotated[Path | None, Option(metavar="FOLDER", help="Where named datasets are kept.")]
+Split = Annotated[str | None, Option(metavar="FILE", help="Replaces this split of DATA.")]
+
+
+def open_run(run: Path, device: str | None, graph: str | None = None, **reading: Any) -> "Reasoner":
+    from torch_mhr import Reasoner, load_kg
+
+    reasoner = Reasoner.load(run, device)
+    return reasoner if graph is None else reasoner.with_graph(load_kg(graph, **reading))
+
+
+def show(result: Any, as_json: bool, csv: Path | None = None) -> None:
+    if csv is not None:
+        result.to_csv(csv)
+    print(json.dumps(result.to_json()) if as_json else result)

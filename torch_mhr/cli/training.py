@@ -1,0 +1,147 @@
+"""The commands that start from a graph: demo, fit and inspect."""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from torch_mhr.cli import shared
+from torch_mhr.cli.shared import app
+from torch_mhr.errors import InputError, printable
+
+DEMO_QUERY = "Asheville", "time_zone"
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(metavar="RUN", help="Keep the run here.")] = None,
+    minutes: Annotated[float, Option(help="The time to train for.")] = 0.6,
+    device: shared.Device = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Train on a small geography graph, and ask it for Asheville's time zone."""
+    from torch_mhr import Reasoner
+
+    print(
+        "Training on North American towns (from GeoNames, CC BY 4.0), "
+        "with Asheville's time zone held out.",
+        file=sys.stderr,
+    )
+    spent = time.monotonic() - shared.STARTED
+    reasoner = Reasoner.fit("demo", out=out, minutes=minutes, device=device, spent=spent)
+    shared.show(reasoner.predict(*DEMO_QUERY, top=1), as_json)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set takes NAME=VALUE, not {text!r}")
+    try:
+        return name.replace("-", "_"), json.loads(value.lower())
+    except json.JSONDecodeError:
+        return name.replace("-", "_"), value
+
+
+@app.command()
+def fit(
+    data: shared.Source,
+    out: Annotated[Path, Option(metavar="RUN", help="The folder for the run.")],
+    method: Annotated[
+        str | None, Option(help="guided (the default), rl-mhr, minerva, multihop or no-answer.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="A bound on the whole fit's wall time.")] = None,
+    steps: Annotated[int | None, Option(help="A fixed number of steps: reproducible.")] = None,
+    seed: Annotated[int | None, Option(help="0 by default.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the fit in RUN.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in RUN.")] = False,
+    inductive: Annotated[
+        bool, Option("--inductive", help="Use no entity embeddings, to walk new graphs.")
+    ] = False,
+    relation: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Learn this relation alone. Repeatable.")
+    ] = None,
+    exclude_relation: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Keep it out of paths. Repeatable.")
+    ] = None,
+    scorer: Annotated[
+        str | None, Option(help="complex (the default), conve, distmult, rotate, transe or none.")
+    ] = None,
+    preset: Annotated[str | None, Option(help="A named set of settings, such as paper.")] = None,
+    set_: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other setting.")
+    ] = None,
+    device: shared.Device = None,
+    valid: shared.Split = None,
+    test: shared.Split = None,
+    columns: shared.Columns = None,
+    names: shared.Names = None,
+    encoding: shared.Encoding = "utf-8",
+    separator: shared.Separator = None,
+    header: shared.Header = None,
+    root: shared.Root = None,
+) -> None:
+    """Train a reasoner and save it."""
+    from torch_mhr import Reasoner, load_kg
+    from torch_mhr.optim.distributed import rank
+    from torch_mhr.settings import FitSettings
+
+    settings = {
+        **{"method": method, "minutes": minutes, "steps": steps, "seed": seed, "preset": preset},
+        **{"scorer": scorer, "inductive": inductive or None},
+        **{"relations": relation or None, "exclude_relations": exclude_relation or None},
+    }
+    extra = dict(map(_setting, set_ or ()))
+    FitSettings().with_keywords(extra)  # only settings may be set, not fit's other arguments
+    reading: dict[str, Any] = {"columns": columns, "names": names, "encoding": encoding}
+    reading |= {"separator": separator, "header": header, "root": root}
+    try:
+        Reasoner.fit(
+            lambda: load_kg(data, val=valid, test=test, **reading),
+            out=out,
+            resume=resume,
+            overwrite=overwrite,
+            device=device,
+            spent=time.monotonic() - shared.STARTED,
+            **(settings | extra),
+        )
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command with --resume to continue.", file=sys.stderr)
+        raise
+    if rank() == 0:
+        print(f"Saved the run in {printable(out)}.", file=sys.stderr)
+
+
+def _lines(name: str, value: Any, indent: str = "") -> list[str]:
+    label = f"{indent}{printable(name).replace('_', ' ')}:"
+    if isinstance(value, dict) and value:
+        inner = (line for key, item in value.items() for line in _lines(key, item, indent + "  "))
+        return [label, *inner]
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        rows = ["  ".join(f"{key} {item}" for key, item in row.items()) for row in value[:10]]
+        more = [f"and {len(value) - 10} more; --json lists them"] * (len(value) > 10)
+        return [label, *(f"{indent}  {printable(row)}" for row in rows + more)]
+    text = ", ".join(map(str, value)) or "none" if isinstance(value, list | dict) else value
+    return [f"{label} {printable(text)}"]
+
+
+@app.command()
+def inspect(
+    data: shared.Source,
+    as_json: shared.Json = False,
+    columns: shared.Columns = None,
+    names: shared.Names = None,
+    encoding: shared.Encoding = "utf-8",
+    separator: shared.Separator = None,
+    header: shared.Header = None,
+    root: shared.Root = None,
+) -> None:
+    """Report a graph's counts, hubs, duplicates, leaks and mirrored relations."""
+    from torch_mhr.data import inspect_kg, load_kg
+
+    reading: dict[str, Any] = {"separator": separator, "header": header, "root": root}
+    report = inspect_kg(load_kg(data, columns=columns, names=names, encoding=encoding, **reading))
+    lines = (line for key, value in report.items() for line in _lines(key, value))
+    print(json.dumps(report) if as_json else "\n".join(lines))

@@ -1,0 +1,1 @@
+"""Answers and explanations by name: their paths, rules and pictures."""

@@ -1,0 +1,299 @@
+"""What a reasoner returns: objects that print, display in a notebook and convert."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path as File
+from typing import Any, NamedTuple, TypeVar
+
+import pandas as pd
+
+from torch_mhr.errors import printable
+
+Id = str | int
+
+
+class Entity(NamedTuple):
+    """An entity: its position in the graph, the user's id, its display name and its type."""
+
+    number: int
+    id: Id
+    label: str
+    type: str | None = None
+
+    def __str__(self) -> str:
+        return printable(self.label)
+
+    def to_json(self, key: str, type_key: str | None = None) -> dict[str, Id]:
+        typed = {} if self.type is None else {type_key or f"{key}_type": self.type}
+        return {key: self.id, **typed}
+
+
+class Relation(NamedTuple):
+    """A relation: its position in the graph, the user's id and a short name."""
+
+    number: int
+    id: Id
+    label: str
+
+    def __str__(self) -> str:
+        return printable(self.label)
+
+
+class Step(NamedTuple):
+    """One fact as the user's data has it; `inverse` if it was walked from tail to head."""
+
+    head: Entity
+    relation: Relation
+    tail: Entity
+    inverse: bool
+
+    @property
+    def start(self) -> Entity:
+        return self.tail if self.inverse else self.head
+
+    @property
+    def end(self) -> Entity:
+        return self.head if self.inverse else self.tail
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.head.to_json("head"),
+            "relation": self.relation.id,
+            **self.tail.to_json("tail"),
+            "inverse": self.inverse,
+        }
+
+
+def arrow(relation: Relation, inverse: bool) -> str:
+    return f"<-[{relation}]-" if inverse else f"-[{relation}]->"
+
+
+class Path(NamedTuple):
+    """A chain of facts from the known end of a query, and the walker's log-probability of it."""
+
+    steps: tuple[Step, ...]
+    log_prob: float
+
+    def __str__(self) -> str:
+        hops = (f"{arrow(step.relation, step.inverse)} {step.end}" for step in self.steps)
+        return " ".join([str(self.steps[0].start), *hops])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"steps": [step.to_json() for step in self.steps], "log_prob": self.log_prob}
+
+
+class Answer(NamedTuple):
+    """An entity with its score, a log-probability that orders the answers, and its paths.
+
+    `probability` is the chance that the answer is in a held-out split the size of the validation
+    set, not the chance that it is true. `known` names the split that already states it, if any.
+    """
+
+    entity: Entity
+    score: float
+    probability: float | None
+    paths: list[Path]
+    known: str | None = None
+
+    def summary(self) -> str:
+        known = f"  (known: {self.known})" if self.known else ""
+        if self.probability is None:
+            return f"score {self.score:.2f}{known}"
+        return f"held-out probability {self.probability:.2f}{known}"
+
+    def to_json(self) -> dict[str, Any]:
+        optional = {"probability": self.probability, "known": self.known}
+        return {
+            **self.entity.to_json("entity", "type"),
+            "label": self.entity.label,
+            "score": self.score,
+            **{key: value for key, value in optional.items() if value is not None},
+            "paths": [path.to_json() for path in self.paths],
+        }
+
+    def row(self) -> dict[str, Any]:
+        return self.to_json() | {
+            "probability": self.probability,
+            "known": self.known,
+            "paths": " | ".join(map(str, self.paths)),
+        }
+
+
+def _as_text(cell: Any) -> Any:
+    # A spreadsheet would run a cell that starts like a formula.
+    risky = isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@")
+    return f"'{cell}" if risky else cell
+
+
+class Result:
+    """The conversions that all results share."""
+
+    def rows(self) -> Iterable[dict[str, Any]]:
+        raise NotImplementedError
+
+    def to_frame(self) -> pd.DataFrame:
+        """The result as a table."""
+        return pd.DataFrame(self.rows())
+
+    def to_csv(self, path: str | PathLike[str]) -> None:
+        """Writes `to_frame`. A cell that starts like a formula gets a leading apostrophe."""
+        self.to_frame().map(_as_text).to_csv(path, index=False)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(index=False, float_format="{:.3f}".format, na_rep="")
+
+
+T = TypeVar("T", bound=Any)
+
+
+class Results(Result, list[T]):
+    """A list of results."""
+
+    def rows(self) -> Iterable[dict[str, Any]]:
+        return (row for result in self for row in result.rows())
+
+    def to_json(self) -> list[Any]:
+        """Plain lists and dicts, as the command line prints them."""
+        return [result.to_json() for result in self]
+
+    def to_jsonl(self, path: str | PathLike[str]) -> None:
+        """Writes one line of JSON a result."""
+        with File(path).open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(result.to_json()) + "\n" for result in self)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self)) or "(none)"
+
+
+@dataclass(repr=False)
+class Prediction(Result):
+    """One query's answers, best first. Index or iterate it to get each `Answer`."""
+
+    query: dict[str, Any]
+    """The `head`, `relation` and `tail`, with None for the end that is asked for."""
+    title: str
+    answers: list[Answer]
+    abstain: bool = False
+    """Whether the reasoner does not know: it found nothing, or trusts no answer enough."""
+    error: str | None = None
+    """Why a query of a batch could not be asked."""
+
+    def __getitem__(self, index: int) -> Answer:
+        return self.answers[index]
+
+    def __len__(self) -> int:
+        return len(self.answers)
+
+    def __str__(self) -> str:
+        lines = [printable(self.title)]
+        if self.error is not None:
+            lines.append(f"  Error: {printable(self.error)}")
+        elif not self.answers:
+            lines.append("  I don't know: no path leads to a new answer.")
+        elif self.abstain:
+            lines.append("  I don't know. These are the best guesses:")
+        labels = [answer.entity.label for answer in self.answers]
+        for rank, answer in enumerate(self.answers, 1):
+            entity = answer.entity
+            clash = f" [{printable(entity.id)}]" if labels.count(entity.label) > 1 else ""
+            lines.append(f"{rank:3}. {entity}{clash}  {answer.summary()}")
+            lines += [f"       {path}" for path in answer.paths]
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists and dicts, as the command line prints them."""
+        return {
+            "query": self.query,
+            "answers": [answer.to_json() for answer in self.answers],
+            "abstain": self.abstain,
+            **({} if self.error is None else {"error": self.error}),
+        }
+
+    def rows(self) -> Iterable[dict[str, Any]]:
+        if not self.answers:
+            return [{**self.query, "abstain": self.abstain, "error": self.error}]
+        return (
+            {**self.query, "rank": rank, **answer.row(), "abstain": self.abstain}
+            for rank, answer in enumerate(self.answers, 1)
+        )
+
+
+@dataclass(repr=False)
+class Fact(Result):
+    """A triple with the reasoner's opinion of it. `answer` is None if no path supports it."""
+
+    head: Entity
+    relation: Relation
+    tail: Entity
+    answer: Answer | None
+    rank: int | None = None
+    """Its place among the new answers to (head, relation, ?)."""
+    known: str | None = None
+    """The split that states it, if any."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.head} {arrow(self.relation, False)} {self.tail}"
+
+    def __str__(self) -> str:
+        if self.answer is None:
+            return f"{self.title}  no path found"
+        paths = (f"    {path}" for path in self.answer.paths)
+        return "\n".join([f"{self.title}  {self.answer.summary()}", *paths])
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists and dicts, as the command line prints them."""
+        answer = self.answer
+        return {
+            **self.head.to_json("head"),
+            "relation": self.relation.id,
+            **self.tail.to_json("tail"),
+            "score": answer and answer.score,
+            "probability": answer and answer.probability,
+            "rank": self.rank,
+            "known": self.known,
+            "paths": [path.to_json() for path in answer.paths] if answer else [],
+        }
+
+    def rows(self) -> Iterable[dict[str, Any]]:
+        paths = " | ".join(map(str, self.answer.paths)) if self.answer else ""
+        labels = {"head_label": self.head.label, "tail_label": self.tail.label}
+        return [Fact.to_json(self) | labels | {"paths": paths}]
+
+
+class Evaluation(Result, dict[str, Any]):
+    """Metrics, indexed like their JSON: `result["tail"]["mrr"]`."""
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists and dicts, as the command line prints them."""
+        return dict(self)
+
+    def rows(self) -> Iterable[dict[str, Any]]:
+        return ({"direction": side, **self[side]} for side in ("tail", "head", "both"))
+
+    def per_relation(self) -> pd.DataFrame:
+        """One row for each relation and direction."""
+        return pd.DataFrame(
+            {"relation": printable(relation), "direction": side, **metrics}
+            for relation, sides in self["relations"].items()
+            for side, metrics in sides.items()
+        )
+
+    def __str__(self) -> str:
+        protocol = self["protocol"]
+        lines = [
+            f"{protocol['split']} split, {protocol['ranking']}; {protocol['ties']}",
+            self.to_frame().to_string(index=False, float_format="{:.3f}".format),
+            *protocol["notes"],
+        ]
+        top = self.get("top_answers", {})
+        if "curve" in top:
+            lines.append(f"Calibration error of top answers: {top['calibration_error']:.3f}")
+        elif top:
+            lines.append(", ".join(f"{name} {value:.3f}" for name, value in top.items()))
+        return "\n".join(lines)

@@ -1,0 +1,107 @@
+"""A fit's clock, metrics log, progress bar and checkpoints."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from torch_mhr.optim.distributed import agree, rank
+from torch_mhr.storage import Tensors, dump_tensors, read_tensors, replacing
+
+CHECKPOINT, LOG = "checkpoint.safetensors", "metrics.jsonl"
+CHECKPOINT_SECONDS = 30.0
+
+
+def write_log(folder: Path, history: list[dict[str, Any]]) -> None:
+    with replacing(folder / LOG) as scratch:
+        scratch.write_text("".join(json.dumps(row) + "\n" for row in history), encoding="utf-8")
+
+
+class Journal:
+    """Carries a fit's state from stage to stage, and across interruptions.
+
+    `notes` (JSON) and `tensors` are whatever finished stages leave for later ones. A checkpoint
+    holds both, and the state of the stage that is running.
+    """
+
+    def __init__(self, folder: Path | None = None, spent: float = 0.0) -> None:
+        self.folder = folder
+        self.notes: dict[str, Any] = {}
+        self.tensors: Tensors = {}
+        self.history: list[dict[str, Any]] = []
+        self._origin = time.monotonic() - spent
+        self._next_save = 0.0
+        self._show: Callable[[str, float], None] | None = None
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._origin
+
+    def now(self) -> float:
+        """Seconds since the fit began, by the first process's clock."""
+        return agree(self.elapsed())
+
+    def restore(self) -> None:
+        assert self.folder is not None
+        self.tensors, info = read_tensors(self.folder / CHECKPOINT)
+        self.notes, self.history = info["notes"], info["history"]
+        self._origin -= info["elapsed"]
+
+    def checkpoint(self, running: Callable[[], Tensors] = dict) -> None:
+        """Writes a checkpoint if one is due. `running` gives the current stage's tensors."""
+        start = self.elapsed()
+        if self.folder is None or rank() > 0 or start < self._next_save:
+            return
+        info = {"notes": self.notes, "history": self.history, "elapsed": start}
+        with replacing(self.folder / CHECKPOINT) as scratch:
+            dump_tensors(scratch, self.tensors | running(), info)
+        self._next_save = start + max(CHECKPOINT_SECONDS, 10 * (self.elapsed() - start))
+
+    def log(self, **entry: Any) -> None:
+        self.history.append({"seconds": round(self.elapsed(), 2), **entry})
+        if self.folder is not None and rank() == 0:
+            write_log(self.folder, self.history)
+        if self._show is not None and not Console(stderr=True).is_terminal:
+            Console(stderr=True).print(f"{self.elapsed():.0f} s  {self._status()}", markup=False)
+
+    def _status(self) -> str:
+        scored = [entry for entry in self.history if entry.get("mrr") is not None]
+        return f"{scored[-1]['stage']} validation MRR {scored[-1]['mrr']:.3f}" if scored else ""
+
+    def advance(self, stage: str, fraction: float) -> None:
+        if self._show is not None:
+            self._show(stage, fraction)
+
+    @contextmanager
+    def showing(self, enabled: bool, seconds: float | None) -> Iterator[None]:
+        """Shows a bar for a fit of `seconds`, or for each stage in turn if that is None."""
+        if not enabled or rank() > 0:
+            yield
+            return
+        console = Console(stderr=True)
+        columns = TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[text]}")
+        with Progress(
+            *columns, console=console, transient=True, disable=not console.is_terminal
+        ) as progress:
+            task = progress.add_task("starting", total=1.0, text="")
+            starts: dict[str, tuple[float, float]] = {}
+
+            def show(stage: str, fraction: float) -> None:
+                now = self.elapsed()
+                if seconds is None:
+                    began, done = starts.setdefault(stage, (now, fraction))
+                    left = (now - began) * (1 - fraction) / max(fraction - done, 1e-9)
+                else:
+                    fraction, left = now / seconds, max(seconds - now, 0)
+                text = f"{left // 60:.0f}:{int(left % 60):02} left  {self._status()}"
+                progress.update(task, description=stage, completed=fraction, text=text)
+
+            self._show = show
+            try:
+                yield
+            finally:
+                self._show = None

@@ -1,0 +1,1 @@
+"""From paths to ranked answers: features, the answer ranker, probabilities and evaluation."""

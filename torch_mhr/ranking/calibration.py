@@ -1,0 +1,85 @@
+"""From an answer's share of its query's score to a probability."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from torch_mhr.ranking.features import QUERY_COLUMNS
+from torch_mhr.segments import pick
+
+
+class Calibrator(nn.Module):
+    """probability = gate(query) · sigmoid(a rising function of the score + a shift for the query).
+
+    The gate is 1 for a query that looks like a held-out one and falls to 0 for one that looks like
+    a random pairing of an entity and a relation. Unfitted, the probability is the score's share.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, num_relations: int, width: int = 16) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(QUERY_COLUMNS))
+        self.register_buffer("scale", torch.zeros(QUERY_COLUMNS))
+        self.gate_in = nn.Parameter(torch.randn(QUERY_COLUMNS, width) / 4)
+        self.gate_rel = nn.Parameter(torch.zeros(2 * num_relations, width))
+        self.gate_out = nn.Parameter(torch.zeros(width))
+        self.gate_bias = nn.Parameter(torch.zeros(width + 1))
+        self.slopes = nn.Parameter(torch.zeros(2))
+        self.shift = nn.Parameter(torch.zeros(QUERY_COLUMNS + 1))
+        self.shift_rel = nn.Parameter(torch.zeros(2 * num_relations))
+
+    def _realism(self, z: Tensor, rel: Tensor) -> Tensor:
+        """Log of the likelihood ratio of a held-out query to a random one."""
+        hidden = (z - self.mean) * self.scale @ self.gate_in + pick(self.gate_rel, rel)
+        return (hidden + self.gate_bias[1:]).tanh() @ self.gate_out + self.gate_bias[0]
+
+    def forward(self, score: Tensor, query: Tensor, z: Tensor, rel: Tensor) -> Tensor:
+        """Probabilities for the log-shares `score` of the queries with features `z`."""
+        gate = (self._realism(z, rel) + 0.7).clamp(max=0).exp()
+        shift = (z - self.mean) * self.scale @ self.shift[1:] + self.shift[0]
+        shift = shift + pick(self.shift_rel, rel)
+        rest = -torch.expm1(score.clamp(max=-1e-4))
+        share, lead = self.slopes.exp()
+        return (
+            pick(gate, query) * (share * score - lead * rest.log() + pick(shift, query)).sigmoid()
+        )
+
+    def fit_gate(self, z: Tensor, rel: Tensor, real: Tensor) -> None:
+        self.mean, self.scale = z.mean(0), 1 / z.std(0).clamp(min=0.1)
+        weight = len(real) / 2 / torch.where(real, real.sum(), (~real).sum())
+
+        def loss() -> Tensor:
+            logit = self._realism(z, rel)
+            return F.binary_cross_entropy_with_logits(logit, real.float(), weight, reduction="sum")
+
+        _minimise(loss, [self.gate_in, self.gate_rel, self.gate_out, self.gate_bias], 1.0)
+
+    def fit_scores(
+        self, score: Tensor, query: Tensor, z: Tensor, rel: Tensor, true: Tensor, weight: Tensor
+    ) -> None:
+        def loss() -> Tensor:
+            probability = self(score, query, z, rel).clamp(1e-6, 1 - 1e-6)
+            fit = F.binary_cross_entropy(probability, true.float(), weight, reduction="sum")
+            return fit + 4 * self.shift_rel.square().sum()
+
+        _minimise(loss, [self.slopes, self.shift, self.shift_rel], 0.5)
+
+
+def _minimise(loss: Callable[[], Tensor], params: Iterable[Tensor], prior: float) -> None:
+    params = list(params)
+    optimizer = torch.optim.LBFGS(
+        params, max_iter=80, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        value = loss() + prior * sum(param.square().sum() for param in params)
+        value.backward(inputs=params)
+        return value
+
+    optimizer.step(closure)
+    optimizer.zero_grad()

@@ -1,0 +1,209 @@
+"""The `Reasoner` class."""
+
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from torch_mhr.data import load_kg
+from torch_mhr.errors import InputError
+from torch_mhr.explain.explanation import Explanation
+from torch_mhr.explain.results import Evaluation, Fact, Prediction, Results
+from torch_mhr.explain.rules import Rules
+from torch_mhr.reasoner import evaluating, explaining, predicting, transfer
+from torch_mhr.reasoner.engine import Engine
+from torch_mhr.reasoner.predicting import PredictOptions
+from torch_mhr.rewards import Reward
+from torch_mhr.settings import FitSettings, check_number
+from torch_mhr.training.fit import choose_device, fit
+from torch_mhr.training.run import Run, existing_files
+from torch_mhr.walk import MHRWalker
+
+Folder = str | PathLike[str]
+
+
+def _rows(table: Any) -> Iterable[Any]:
+    if not isinstance(table, pd.DataFrame):
+        return table
+    keys = ["head", "relation", "tail"]
+    table = table.reindex(columns=keys) if "relation" in table else table
+    return table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
+
+
+class Reasoner:
+    """Answers queries on a knowledge graph by name, with the paths behind each answer.
+
+    Make one with `fit` or `load`. Wherever an entity is asked for, give its id, its display name
+    or, in a typed graph, `(type, id)`.
+    """
+
+    def __init__(self, run: Run, source: Any = None) -> None:
+        self._run, self._engine = run, Engine(run)
+        self._source = source if isinstance(source, Data | HeteroData) else None
+
+    @classmethod
+    def fit(
+        cls,
+        data: Any,
+        *,
+        out: Folder | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+        device: str | torch.device | None = None,
+        progress: bool = True,
+        reward: Reward | None = None,
+        spent: float = 0.0,
+        **settings: Any,
+    ) -> "Reasoner":
+        """Trains a reasoner.
+
+        Args:
+            data: Anything that `load_kg` takes, or a function that returns it.
+            out: A folder for checkpoints, the metrics log and the finished run.
+            resume: Whether to continue the fit in `out`, with the settings that it began with.
+            overwrite: Whether a run in `out` may be replaced.
+            device: By default a GPU, if there is one.
+            progress: Whether to show progress on standard error.
+            reward: Your own reward, for methods other than `guided`.
+            spent: Seconds of the time budget that are already used.
+            **settings: Fields of `FitSettings` (such as `method`, `minutes`, `steps`, `seed` and
+                `relations`), of `WalkerSettings`, and of `ScorerSettings` behind `scorer_`.
+                `scorer` may also be a trained `KGEModel`.
+        """
+        run = fit(
+            lambda: load_kg(data() if isinstance(data, FunctionType) else data),
+            settings,
+            out=None if out is None else Path(out),
+            resume=resume,
+            overwrite=overwrite,
+            device=choose_device(device),
+            progress=progress,
+            reward=reward,
+            spent=spent,
+        )
+        return cls(run, data)
+
+    @classmethod
+    def load(cls, folder: Folder, device: str | torch.device | None = None) -> "Reasoner":
+        """Opens a saved run, by default on a GPU if there is one."""
+        return cls(Run.load(Path(folder), choose_device(device)))
+
+    def save(self, folder: Folder, overwrite: bool = False) -> None:
+        """Writes a self-contained run: the weights, the graph and its names."""
+        if existing_files(Path(folder)) and not overwrite:
+            raise InputError(f"{folder} already holds a run; pass overwrite=True to replace it")
+        self._run.save(Path(folder))
+
+    def with_graph(self, data: Any) -> "Reasoner":
+        """The same reasoner on another graph, matched by name, without retraining.
+
+        A new entity borrows the embeddings of those that share its neighbours. A wholly new graph
+        needs a reasoner that was fitted with `inductive=True`.
+        """
+        return Reasoner(transfer.moved_to(self._run, load_kg(data)), data)
+
+    def predict(
+        self, head: Any = None, relation: Any = None, tail: Any = None, **options: Any
+    ) -> Prediction:
+        """Answers (head, relation, ?) or, given `tail`, (?, relation, tail).
+
+        Args:
+            **options: Fields of `PredictOptions`, such as `top`, `paths` and `candidates`.
+        """
+        query = predicting.parse(self._engine, head, relation, tail)
+        return next(
+            predicting.predictions(self._engine, [query], PredictOptions().updated(options))
+        )
+
+    def predict_stream(self, queries: Any, **options: Any) -> Iterator[Prediction]:
+        """`predict_batch`, yielding predictions as they are made."""
+        parsed = (predicting.parse_leniently(self._engine, query) for query in _rows(queries))
+        return predicting.predictions(self._engine, parsed, PredictOptions().updated(options))
+
+    def predict_batch(self, queries: Any, **options: Any) -> Results[Prediction]:
+        """Answers many queries. One with an unknown name gets an `error` in place of answers.
+
+        Args:
+            queries: A DataFrame, or `(head, relation, tail)` tuples, with None or "?" for the end
+                that is asked for.
+            **options: As for `predict`.
+        """
+        return Results(self.predict_stream(queries, **options))
+
+    def discover(self, relation: Any, **options: Any) -> Results[Fact]:
+        """The `top` pairs of a relation, across the whole graph, that no split states."""
+        return Results(
+            predicting.discover(self._engine, relation, PredictOptions().updated(options))
+        )
+
+    def explain(self, head: Any, relation: Any, tail: Any, paths: int = 5) -> Explanation:
+        """The evidence for any triple. One that the graph states is explained without its edge."""
+        check_number("paths", paths, 1, 1000)
+        return explaining.explain(self._engine, (head, relation, tail), paths, self._own_graph)
+
+    def score(self, triples: Any, paths: int = 1) -> Results[Fact]:
+        """Checks facts: the score, rank and best paths of each `(head, relation, tail)`."""
+        check_number("paths", paths, 1, 1000)
+        facts = Results(explaining.parse(self._engine, triple) for triple in _rows(triples))
+        explaining.judge(self._engine, facts, paths)
+        return facts
+
+    def rules(self, relation: Any = None, top: int = 5) -> Rules:
+        """The `top` relation patterns that the walker relies on, for one relation or for each."""
+        check_number("top", top, 1)
+        return explaining.rules(self._engine, [] if relation is None else [relation], top)
+
+    def evaluate(
+        self, split: str = "test", part: str = "all", beam_size: int | None = None
+    ) -> Evaluation:
+        """Filtered MRR and Hits@1, 3 and 10, for tails, heads and both, and for each relation.
+
+        Args:
+            split: "test", "valid" or "valid+test".
+            part: "all", or "walker" or "scorer" alone.
+            beam_size: By default, the run's.
+        """
+        return evaluating.evaluate(self._engine, split, part, beam_size)
+
+    def embeddings(self) -> Tensor:
+        """One vector an entity, [num_nodes, width]: the scorer's if there is one, or the walker's.
+
+        An entity that is numbered after all those of the training split gets zeros.
+        """
+        run = self._run
+        table = run.walker.entity_vectors() if run.scorer is None else run.scorer.table()
+        return torch.nn.functional.pad(table, (0, 0, 0, run.data.num_nodes - len(table)))
+
+    def _own_graph(self) -> Any:
+        return self.data if self._source is None else self._source
+
+    @property
+    def data(self) -> Data:
+        """The graph, with its names and the splits that were used."""
+        return self._run.named_data()
+
+    @property
+    def walker(self) -> MHRWalker:
+        """The trained walker, on the training split."""
+        return self._run.walker
+
+    @property
+    def settings(self) -> FitSettings:
+        """What `fit` was given. `walker.settings` has what it chose for the graph."""
+        return self._run.settings
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The metrics log: one row a validation."""
+        return pd.DataFrame(self._run.history)
+
+    def __repr__(self) -> str:
+        data = self._run.data
+        sizes = f"{data.num_nodes:,} entities, {data.num_relations:,} relations"
+        return f"Reasoner({self.settings.method}, {sizes})"

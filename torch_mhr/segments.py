@@ -1,0 +1,226 @@
+"""Ragged-tensor primitives.
+
+A ragged tensor is a flat tensor of M values in S segments. `row` [M] names each value's segment;
+where the values are sorted by segment, `ptr` [S + 1] marks where each one starts.
+"""
+
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# A dense product costs about an eighth as much a pair as a sampled one.
+_DENSE_ADVANTAGE = 8
+
+
+class Segments(NamedTuple):
+    """The layout of a ragged tensor whose values are sorted by segment."""
+
+    ptr: Tensor
+    row: Tensor
+
+    @classmethod
+    def from_counts(cls, count: Tensor) -> "Segments":
+        return cls(offsets(count), torch.repeat_interleave(count))
+
+    @classmethod
+    def from_rows(cls, row: Tensor, size: int) -> "Segments":
+        return cls(torch.searchsorted(row, torch.arange(size + 1, device=row.device)), row)
+
+    def spread(self, value: Tensor) -> Tensor:
+        """Repeats one value a segment, [S, ...], for each of its members, [M, ...]."""
+        return pick(value, self.row)
+
+    def sum(self, value: Tensor) -> Tensor:
+        return torch.segment_reduce(value, "sum", offsets=self.ptr, unsafe=True)
+
+
+def pick(value: Tensor, index: Tensor) -> Tensor:
+    """`value[index]` for a flat index; on a CPU, several times as fast."""
+    return value.index_select(0, index)
+
+
+def where(mask: Tensor) -> Tensor:
+    """The positions at which a flat mask is true."""
+    return mask.nonzero().view(-1)
+
+
+def arange_like(value: Tensor) -> Tensor:
+    return torch.arange(len(value), device=value.device)
+
+
+def offsets(count: Tensor) -> Tensor:
+    return F.pad(count.cumsum(0), (1, 0))
+
+
+def expand(start: Tensor, count: Tensor) -> tuple[Segments, Tensor]:
+    """Concatenates the ranges [start, start + count); returns their layout and their members."""
+    segments = Segments.from_counts(count)
+    return segments, segments.spread(start - segments.ptr[:-1]).add_(arange_like(segments.row))
+
+
+def expand_rows(ptr: Tensor, index: Tensor) -> tuple[Segments, Tensor]:
+    """`expand` for the rows `index` of a CSR structure."""
+    start = pick(ptr, index)
+    return expand(start, pick(ptr, index + 1) - start)
+
+
+def compact(keys: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The sorted distinct `keys`, all below `size`, and each key's position among them."""
+    if size > 4 * len(keys):
+        return keys.unique(return_inverse=True)
+    # The table is no larger than the work already done, and saves a sort.
+    seen = torch.zeros(size, dtype=torch.bool, device=keys.device).index_fill_(0, keys, True)
+    return where(seen), pick(seen.cumsum(0).sub_(1), keys)
+
+
+def locate(sorted_keys: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Each key's position in `sorted_keys`, and whether it is there."""
+    if len(sorted_keys) == 0:
+        return torch.zeros_like(keys), torch.zeros_like(keys, dtype=torch.bool)
+    position = torch.searchsorted(sorted_keys, keys).clamp_(max=len(sorted_keys) - 1)
+    return position, pick(sorted_keys, position) == keys
+
+
+def may_contain(members: Tensor, keys: Tensor) -> Tensor:
+    """True for every key among `members`, and for at most about 3% of the others."""
+    mask = (1 << (32 * len(members)).bit_length()) - 1
+    table = torch.zeros(mask + 1, dtype=torch.bool, device=keys.device)
+    return pick(table.index_fill_(0, members & mask, True), keys & mask)
+
+
+def find(sorted_keys: Tensor, keys: Tensor) -> Tensor:
+    """The positions of those `keys` that are in `sorted_keys`; fast where most are not."""
+    likely = where(may_contain(sorted_keys, keys))
+    return likely[locate(sorted_keys, pick(keys, likely))[1]]
+
+
+def segment_max(value: Tensor, row: Tensor, size: int) -> Tensor:
+    """The maximum of each segment; -inf for an empty one."""
+    return value.new_full((size,), -torch.inf).scatter_reduce_(0, row, value, "amax")
+
+
+def segment_sum(value: Tensor, row: Tensor, size: int) -> Tensor:
+    return value.new_zeros(size, *value.shape[1:]).index_add_(0, row, value)
+
+
+def segment_logsumexp(value: Tensor, row: Tensor, size: int) -> Tensor:
+    """log Σ exp over each segment of finite values; -inf for an empty one."""
+    peak = segment_max(value.detach(), row, size)
+    total = segment_sum((value - pick(peak, row)).exp(), row, size)
+    return total.clamp(min=1e-30).log() + peak
+
+
+def segment_argsort(value: Tensor, row: Tensor) -> Tensor:
+    """Orders by segment, then by falling value. Ties keep their order."""
+    # One integer sort: flipping the low bits of negative floats makes their bits order like them.
+    bits = (0.0 - value.float()).view(torch.int32)
+    return ((row << 32) + (bits ^ ((bits >> 31) & 0x7FFFFFFF))).argsort(stable=True)
+
+
+def segment_topk(value: Tensor, row: Tensor, size: int, k: int | Tensor) -> Tensor:
+    """The positions of each segment's k largest values, by segment and then best first."""
+    limit = torch.as_tensor(k, device=row.device).expand(size)
+    survivors = _near_top(value, row, limit) if len(value) > 512 * size else arange_like(value)
+    order = pick(survivors, segment_argsort(pick(value, survivors), pick(row, survivors)))
+    segments = Segments.from_rows(pick(row, order), size)
+    return order[arange_like(order) < segments.spread(segments.ptr[:-1] + limit)]
+
+
+def _near_top(value: Tensor, row: Tensor, k: Tensor) -> Tensor:
+    """A small superset of each segment's top k, from a histogram: most values are never sorted."""
+    value, bins = value.float(), 512
+    gap = pick(segment_max(value, row, len(k)) + 2**-4, row).sub_(value)
+    # A float's leading bits are a logarithmic scale: 32 bins an octave, from 2^-4 upwards.
+    level = (gap.view(torch.int32) >> 18).sub_((127 - 4) << 5).clamp_(0, bins - 1)
+    histogram = torch.bincount(torch.add(level, row, alpha=bins), minlength=len(k) * bins)
+    cut = (histogram.view(-1, bins).cumsum(1) < k[:, None]).sum(1, dtype=torch.int32)
+    return where(level <= pick(cut, row))
+
+
+def segment_sample(weight: Tensor, ptr: Tensor, segment: Tensor) -> Tensor:
+    """Draws one position from each listed segment, in proportion to `weight`."""
+    total = F.pad(weight.cumsum(0, dtype=torch.double), (1, 0))
+    low, high = pick(total, pick(ptr, segment)), pick(total, pick(ptr, segment + 1))
+    point = torch.minimum(low + torch.rand_like(low) * (high - low), high.nextafter(low))
+    return torch.searchsorted(total, point, right=True) - 1
+
+
+class _LogSoftmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logit: Tensor, segments: Segments) -> Tensor:
+        out = logit - segments.spread(segment_max(logit, segments.row, len(segments.ptr) - 1))
+        out -= segments.spread(segments.sum(safe_exp(out)).log_())
+        ctx.segments = segments
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        total = ctx.segments.spread(ctx.segments.sum(grad))
+        return torch.addcmul(grad, safe_exp(ctx.saved_tensors[0]), total, value=-1), None
+
+
+def safe_exp(log_prob: Tensor) -> Tensor:
+    """exp with results below e^-40 set to zero: subnormal floats slow a CPU a hundredfold."""
+    return F.threshold(log_prob.clamp(min=-41.0).exp(), 4.3e-18, 0.0)
+
+
+def segment_log_softmax(logit: Tensor, segments: Segments) -> Tensor:
+    return _LogSoftmax.apply(logit, segments)
+
+
+def _bags(table: Tensor, ptr: Tensor, col: Tensor, weight: Tensor) -> Tensor:
+    return F.embedding_bag(
+        col, table.detach(), ptr, mode="sum", per_sample_weights=weight, include_last_offset=True
+    )
+
+
+def _transposed_bags(x: Tensor, row: Tensor, col: Tensor, weight: Tensor, size: int) -> Tensor:
+    order = col.int().argsort(stable=True)
+    ptr = offsets(torch.bincount(col, minlength=size))
+    return _bags(x, ptr, pick(row, order), pick(weight, order))
+
+
+class _WeightedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, segments: Segments, col: Tensor, weight: Tensor) -> Tensor:
+        ctx.layout = (segments.row, col, weight, len(table))
+        return _bags(table, segments.ptr, col, weight)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _transposed_bags(grad.contiguous(), *ctx.layout), None, None, None
+
+
+def weighted_sum(table: Tensor, segments: Segments, col: Tensor, weight: Tensor) -> Tensor:
+    """Σ weight · table[col] over each segment, [S, width]. Only `table` gets a gradient."""
+    return _WeightedSum.apply(table, segments, col, weight)
+
+
+class _SampledDot(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, table: Tensor, segments: Segments, col: Tensor) -> Tensor:
+        ctx.layout = (segments, col)
+        ctx.save_for_backward(x, table)
+        with warnings.catch_warnings(action="ignore"):  # torch calls its CSR layout a beta
+            pattern = torch.sparse_csr_tensor(
+                segments.ptr, col, x.new_zeros(len(col)), (len(x), len(table))
+            )
+            return torch.sparse.sampled_addmm(pattern, x, table.t(), beta=0.0).values()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, table), (segments, col) = ctx.saved_tensors, ctx.layout
+        grad = grad.contiguous()
+        grad_table = _transposed_bags(x, segments.row, col, grad, len(table))
+        return _bags(table, segments.ptr, col, grad), grad_table, None, None
+
+
+def sampled_dot(x: Tensor, table: Tensor, segments: Segments, col: Tensor) -> Tensor:
+    """x[row] · table[col] for each of M pairs, without an [M, width] tensor."""
+    if len(x) * len(table) <= _DENSE_ADVANTAGE * len(col):
+        return pick((x @ table.t()).view(-1), torch.add(col, segments.row, alpha=len(table)))
+    return _SampledDot.apply(x.contiguous(), table.contiguous(), segments, col)

@@ -1,0 +1,126 @@
+"""Settings from a graph's statistics, never from its name; and whether they fit in memory."""
+
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+
+from torch_mhr.data.index import GraphIndex
+from torch_mhr.errors import InputError
+from torch_mhr.kge.pretraining import fill_in
+from torch_mhr.kge.scorer import spaced
+from torch_mhr.settings import FitSettings, ScorerSettings, WalkerSettings
+from torch_mhr.training.methods import METHODS
+from torch_mhr.walk.reach import distances
+
+MOST_HOPS = 6
+_BEAM_EDGES = 24_000  # edges that one step of one query's search should visit
+_PLANNING_TRIPLES = 2_000_000
+
+
+def default_minutes(triples: int) -> float:
+    """About what the graph needs on two cores: 1 minute up to 20,000 triples, 10 at most."""
+    return float(min(max(round(triples / 25_000), 1), 10))
+
+
+def branching(degree: Tensor, max_actions: int | None) -> float:
+    """The mean number of actions at the far end of a random edge, where hubs weigh more."""
+    degree = degree.double()
+    return float((degree * degree.clamp(max=max_actions or torch.inf)).sum() / degree.sum())
+
+
+def _hops(
+    train: Tensor, val: Tensor, sizes: tuple[int, int], exclude: list[int], fan: float
+) -> int:
+    """The fewest hops that join nine in ten of the validation pairs that any path joins."""
+    # Where two hops already lead everywhere many times over, a third only blurs them.
+    fewest = 2 if fan > sizes[0] / 4 else 3
+    if val.size(1) == 0 or train.size(1) > _PLANNING_TRIPLES:
+        return fewest
+    graph = GraphIndex(train[:, ~torch.isin(train[1], train.new_tensor(exclude))], *sizes)
+    head, _, tail = val[:, spaced(val.size(1), 200, val.device)]
+    found = distances(graph, head, tail, MOST_HOPS)
+    found = found[found <= MOST_HOPS].sort().values
+    return max(int(found[int(0.9 * len(found))]), fewest) if len(found) else fewest
+
+
+def _hide_links(train: Tensor, val: Tensor, num_nodes: int) -> bool:
+    """Whether training pairs often have a second edge but validation pairs hardly ever have one."""
+
+    def pairs(triples: Tensor) -> Tensor:
+        return triples[[0, 2]].amin(0) * num_nodes + triples[[0, 2]].amax(0)
+
+    keys, count = pairs(train).unique(return_counts=True)
+    in_training = float(count[count > 1].sum() / count.sum())
+    in_validation = float(torch.isin(pairs(val), keys).float().mean())
+    return val.size(1) >= 50 and in_validation < in_training / 10
+
+
+def plan_walker(
+    settings: FitSettings, train: Tensor, val: Tensor, sizes: tuple[int, int], exclude: list[int]
+) -> WalkerSettings:
+    """The method's walker, sized for the graph, with the user's settings on top."""
+    num_nodes, own = sizes[0], settings.walker_settings
+    guided = settings.method == "guided"
+    degree = torch.bincount(train[[0, 2]].flatten(), minlength=num_nodes)
+    max_actions = own.get("max_actions", 1024 if guided else 400)
+    fan = branching(degree, max_actions)
+    plan: dict[str, Any] = {
+        "hidden_channels": 64,
+        "num_layers": 1,
+        "max_actions": max_actions,
+        "max_hops": own.get("max_hops") or _hops(train, val, sizes, exclude, fan),
+        "sparse": num_nodes > 30_000,
+        **METHODS[settings.method],
+    }
+    if guided:
+        plan["beam_size"] = int(min(max(_BEAM_EDGES / fan // 32 * 32, 64), 256))
+        plan["hide_links"] = _hide_links(train, val, num_nodes)
+    if settings.inductive:
+        plan |= {"entity_embeddings": False, "structure": True}
+    return WalkerSettings().updated(plan | own)
+
+
+def check_memory(
+    settings: FitSettings,
+    walker: WalkerSettings,
+    batch_size: int,
+    with_scorer: bool,
+    train: Tensor,
+    sizes: tuple[int, int],
+) -> None:
+    """Refuses settings whose estimated peak is more than the device has free."""
+    (num_nodes, num_relations), width = sizes, walker.hidden_channels
+    degree = torch.bincount(train[[0, 2]].flatten(), minlength=num_nodes)
+    fan = branching(degree, walker.max_actions)
+    state = 60 * width * (walker.num_layers + 1)
+    # A trained table stands beside its optimiser's moments, its best copy and perhaps a gradient.
+    copies = walker.entity_embeddings * (5 - walker.sparse) + walker.structure
+    parts = {
+        "the graph's index": 220 * train.size(1),
+        "the walker's weights": 4 * width * (num_nodes * copies + 10 * num_relations)
+        + 20 * width**2 * (8 * walker.num_layers + 14),
+        "a training step": batch_size * walker.num_rollouts * walker.max_hops * (80 * fan + state),
+        "one query's search": min(walker.beam_size, fan ** (walker.max_hops - 1))
+        * (100 * fan + state),
+    }
+    if with_scorer:
+        own = ScorerSettings().updated(settings.scorer_settings)
+        scorer: Any = fill_in(settings.scorer, own, num_nodes, train.size(1))
+        numbers = scorer.hidden_channels * (2 if settings.scorer in ("complex", "rotate") else 1)
+        rivals = min(scorer.batch_size + scorer.num_negatives, num_nodes)
+        parts["the scorer"] = 16 * numbers * num_nodes + 16 * rivals * min(
+            scorer.batch_size, 2 * train.size(1)
+        )
+    if train.device.type == "cuda":
+        free = torch.cuda.mem_get_info(train.device)[0]
+    else:
+        free = psutil.virtual_memory().available
+    if sum(parts.values()) > free:
+        sizes_text = ", ".join(f"{size / 1e9:,.1f} GB for {name}" for name, size in parts.items())
+        raise InputError(
+            f"these settings need about {sum(parts.values()) / 1e9:,.1f} GB, but {free / 1e9:.1f} "
+            f"GB is free: {sizes_text}. Lower hidden_channels, batch_size, num_rollouts or "
+            "max_actions."
+        )

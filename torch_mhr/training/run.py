@@ -1,0 +1,178 @@
+"""A fitted model with its graph and names, and its folder on disk."""
+
+import copy
+import hashlib
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from torch_mhr import storage
+from torch_mhr.data import Vocabulary, split_triples
+from torch_mhr.data.graph import MASKS, from_splits
+from torch_mhr.errors import InputError
+from torch_mhr.kge import Scorer
+from torch_mhr.kge.base import build, describe
+from torch_mhr.optim import seeded
+from torch_mhr.optim.journal import CHECKPOINT, LOG, write_log
+from torch_mhr.ranking.ranker import Ranker
+from torch_mhr.settings import FitSettings
+from torch_mhr.storage import under_prefix, with_prefix
+from torch_mhr.walk import MHRWalker
+
+MANIFEST, GRAPH, NAMES, WEIGHTS = (
+    "run.json",
+    "graph.safetensors",
+    "names.json",
+    "weights.safetensors",
+)
+_GRAPH_TENSORS = (
+    "edge_index",
+    "edge_type",
+    *MASKS,
+    "fact_mask",
+    "node_type",
+    "val_neg",
+    "test_neg",
+)
+
+
+def graph_tensors(data: Data) -> dict[str, Tensor]:
+    return {key: data[key] for key in _GRAPH_TENSORS if key in data}
+
+
+def within(triples: Tensor, num_nodes: int, num_relations: int) -> Tensor:
+    """Which of `triples`, [3, n], have ids that a model of these sizes knows."""
+    return (triples[0] < num_nodes) & (triples[2] < num_nodes) & (triples[1] < num_relations)
+
+
+def visible_part(data: Data, num_nodes: int, num_relations: int) -> Data:
+    """The training and validation triples alone: nothing that is fitted can see a test triple."""
+    train, val = split_triples(data, "train"), split_triples(data, "val")
+    splits = {"train": train, "val": val[:, within(val, num_nodes, num_relations)]}
+    return from_splits(splits, num_nodes=num_nodes, num_relations=num_relations)
+
+
+def existing_files(folder: Path) -> list[str]:
+    names = (MANIFEST, CHECKPOINT, GRAPH, NAMES, WEIGHTS, LOG)
+    return [name for name in names if (folder / name).exists()]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass
+class Run:
+    """Everything that prediction needs.
+
+    The walker's sizes end at the last entity and relation of the training split, so they may be
+    smaller than the graph's.
+    """
+
+    settings: FitSettings
+    data: Data  # with all three masks and fact_mask
+    vocabulary: Vocabulary
+    walker: MHRWalker
+    scorer: Scorer | None
+    ranker: Ranker | None
+    history: list[dict[str, Any]]
+    validation: str = "fitted"
+    """How the ranker knows this graph's validation triples: "fitted", "unknown" or "unseen"."""
+
+    def save(self, folder: Path) -> None:
+        """Writes every file aside first, and puts the manifest in its place last."""
+        walker = self.walker
+        weights = with_prefix("walker", walker.state_dict())
+        weights["twins"] = walker.twin_pairs()
+        scorer = None if self.scorer is None else describe(self.scorer.model)
+        if self.scorer is not None and scorer is not None:
+            weights |= with_prefix("scorer", self.scorer.state_dict())
+        elif self.scorer is not None and self.ranker is not None:
+            raise unsavable(self.scorer.model)
+        if self.ranker is not None:
+            weights |= with_prefix("ranker", self.ranker.state_dict())
+        manifest = {
+            "settings": asdict(self.settings),
+            "walker": asdict(walker.settings),
+            "sizes": [walker.num_nodes, walker.num_relations],
+            "excluded": list(walker.exclude_relations),
+            "scorer": scorer,
+            "validation": self.validation,
+            "history": self.history,
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            names = (MANIFEST, GRAPH, NAMES, WEIGHTS)
+            scratch = {
+                name: stack.enter_context(storage.replacing(folder / name)) for name in names
+            }
+            storage.dump_tensors(scratch[GRAPH], graph_tensors(self.data))
+            storage.dump_tensors(scratch[WEIGHTS], weights)
+            storage.dump_json(scratch[NAMES], self.vocabulary.to_json(), indent=None)
+            manifest["sha256"] = {name: _digest(scratch[name]) for name in names[1:]}
+            storage.dump_json(scratch[MANIFEST], manifest)
+        write_log(folder, self.history)
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "Run":
+        if not (folder / MANIFEST).is_file():
+            if (folder / CHECKPOINT).is_file():
+                raise InputError(f"the fit in {folder} has not finished; continue it with --resume")
+            raise InputError(f"{folder} is not a saved run: it has no {MANIFEST}")
+        manifest = storage.read_json(folder / MANIFEST)
+        with storage.reading(folder), seeded("load"):
+            for name in (GRAPH, NAMES, WEIGHTS):
+                if _digest(folder / name) != manifest["sha256"][name]:
+                    raise InputError(f"{folder / name} is truncated, damaged or from another run")
+            vocabulary = Vocabulary.from_json(storage.read_json(folder / NAMES))
+            data = Data(
+                **storage.read_tensors(folder / GRAPH)[0],
+                num_nodes=vocabulary.num_entities,
+                num_relations=vocabulary.num_relations,
+            ).to(device)
+            weights, sizes = storage.read_tensors(folder / WEIGHTS)[0], manifest["sizes"]
+            walker = MHRWalker(
+                visible_part(data, *sizes),
+                exclude_relations=manifest["excluded"],
+                twins=weights["twins"],
+                **manifest["walker"],
+            )
+            walker.load_state_dict(under_prefix("walker", weights))
+            scorer = ranker = None
+            if manifest["scorer"] is not None:
+                model = build(manifest["scorer"], under_prefix("scorer.model", weights))
+                scorer = Scorer(model.requires_grad_(False), *sizes, copy=False)
+                scorer.calibration = weights["scorer.calibration"]
+                scorer.to(device)
+            if "ranker.fit" in weights:
+                ranker = Ranker(sizes[1], weights["ranker.fit"])
+                ranker.load_state_dict(under_prefix("ranker", weights))
+                ranker.to(device)
+            settings = FitSettings(**manifest["settings"])
+            notes = manifest["history"], manifest["validation"]
+            return cls(settings, data, vocabulary, walker.eval(), scorer, ranker, *notes)
+
+    def named_data(self) -> Data:
+        """The graph, with the names that `load_kg` would give it."""
+        data, names = copy.copy(self.data), self.vocabulary
+        lists = {
+            "node_names": names.entity_names,
+            "node_labels": names.entity_labels,
+            "node_type_names": names.type_names,
+            "relation_names": names.relation_names,
+        }
+        return data.update({key: value for key, value in lists.items() if value is not None})
+
+
+def unsavable(model: torch.nn.Module) -> InputError:
+    return InputError(
+        f"a guided run needs its scorer, and a {type(model).__name__} cannot be saved without its "
+        "code. Keep the reasoner in memory, or use ConvE or one of PyG's four models."
+    )
