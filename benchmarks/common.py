@@ -2,8 +2,13 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import resource
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +18,7 @@ from torch_geometric.data import Data
 from torch_mhr import load_kg
 
 RESULTS = Path(__file__).parent / "results"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -77,6 +83,37 @@ def short(value: float) -> str:
 
 
 def publish(table: str, text: str) -> None:
-    """Prints a table, and writes it where the manual includes it from."""
-    (RESULTS / f"{table}.md").write_text(text, encoding="utf-8")
+    """Prints a table, and puts it between its two markers in the manual."""
+    start, end = f"<!-- table: {table} -->", "<!-- end -->"
+    for page in DOCS.glob("*.md"):
+        before, found, rest = page.read_text(encoding="utf-8").partition(start)
+        if found:
+            after = rest.partition(end)[2]
+            page.write_text(f"{before}{start}\n\n{text}\n{end}{after}", encoding="utf-8")
     print(text)
+
+
+def spread(values: list[float]) -> str:
+    """The mean and, for several seeds, their standard deviation."""
+    deviation = f" ± {short(statistics.stdev(values))}" if len(values) > 1 else ""
+    return short(statistics.mean(values)) + deviation
+
+
+def timed(job: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
+
+
+def rate(job: Callable[[], Any], seconds: float) -> float:
+    """Calls a second, after one to warm up."""
+    job()
+    calls, spent = 0, 0.0
+    while spent < seconds:
+        calls, spent = calls + 1, spent + timed(job)
+    return calls / spent
+
+
+def in_own_process(job: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result()

@@ -4,6 +4,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.graphs import QUICK, family_splits
+from torch_mhr import Reasoner, load_kg
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
@@ -20,3 +23,16 @@ def benchmark_graphs():
     if not folder.is_dir():
         pytest.skip("the benchmark graphs are not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def family_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("family") / "run"
+    names = {"person70": "Ada Lovelace", "person71": "Twin", "person72": "Twin"}
+    Reasoner.fit(load_kg(**family_splits(), names=names), out=folder, lr=0.02, **QUICK)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def family(family_run):
+    return Reasoner.load(family_run)

@@ -20,10 +20,12 @@ def main() -> None:
     """Runs a command. Bad input ends it with one message and no traceback."""
     handler, log = logging.StreamHandler(), logging.getLogger("torch_mhr")
     handler.setFormatter(_Notices())
-    log.handlers = [handler]
+    log.addHandler(handler)
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         app(prog_name="torch-mhr")
     except (InputError, OSError) as error:
         lines = "\n".join(map(printable, str(error).split("\n")))
         sys.exit(f"Error: {lines}")
+    finally:
+        log.removeHandler(handler)

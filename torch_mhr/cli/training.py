@@ -88,7 +88,7 @@ def fit(
     from torch_mhr.optim.distributed import rank
     from torch_mhr.settings import FitSettings
 
-    settings = {
+    settings: dict[str, Any] = {
         **{"method": method, "minutes": minutes, "steps": steps, "seed": seed, "preset": preset},
         **{"scorer": scorer, "inductive": inductive or None},
         **{"relations": relation or None, "exclude_relations": exclude_relation or None},

@@ -40,7 +40,7 @@ def _is_plain(nodes: tuple[int, ...]) -> bool:
 
 
 def _without_cycles(walk: Walk) -> Walk:
-    nodes, rels = [walk[0][0]], []
+    nodes, rels = [walk[0][0]], list[int]()
     for step, (node, rel) in enumerate(zip(walk[0][1:], walk[1], strict=True), 1):
         if node in nodes and not (step == len(walk[1]) and node == nodes[0]):
             keep = nodes.index(node)

@@ -19,7 +19,9 @@ class Box(NamedTuple):
     title: str
     end: bool
 
-    width = _BOX_WIDTH
+    @property
+    def width(self) -> int:
+        return _BOX_WIDTH
 
     @property
     def height(self) -> int:

@@ -18,7 +18,7 @@ from torch_mhr.kge.scorer import spaced
 from torch_mhr.segments import pick, safe_exp, segment_logsumexp, segment_sum, where
 from torch_mhr.walk import MHRWalker
 
-MOST_PAIRS = 300_000
+MOST_PAIRS = 200_000
 """A join that would pass this many pairs continues from a sample of its starting entities."""
 
 
@@ -97,8 +97,17 @@ class Rules(Results[Rule]):
 
 def count_rule(graph: GraphIndex, relation: int, body: tuple[int, ...]) -> tuple[int, int, bool]:
     """The support, the number of joined pairs, and whether both are estimates."""
-    size = graph.num_nodes
     starts = torch.searchsorted(graph.group_ptr, where(graph.group_rel == body[0]), right=True) - 1
+    # All support comes from starts that have the relation, which one sample of all might miss.
+    has = graph.count(starts, torch.full_like(starts, relation)) > 0
+    first, second = (_join(graph, relation, body, starts[part]) for part in (has, ~has))
+    return first[0], first[1] + second[1], first[2] or second[2]
+
+
+def _join(
+    graph: GraphIndex, relation: int, body: tuple[int, ...], starts: Tensor
+) -> tuple[int, int, bool]:
+    size = graph.num_nodes
     # Numbered in a random order, so that the first so many are a fair sample.
     order = torch.randperm(len(starts), generator=torch.Generator().manual_seed(0))
     node = starts = pick(starts, order.to(starts.device))

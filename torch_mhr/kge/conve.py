@@ -32,8 +32,8 @@ class ConvE(VectorModel, name="conve"):
         num_nodes: int,
         num_relations: int,
         hidden_channels: int,
-        num_filters: int = 16,
-        dropout: float = 0.25,
+        num_filters: int = 8,
+        dropout: float = 0.2,
         sparse: bool = False,
     ) -> None:
         super().__init__(num_nodes, num_relations, hidden_channels, sparse)

@@ -18,7 +18,7 @@ from torch_mhr.optim.distributed import sparse_gradients_work
 from torch_mhr.segments import pick
 from torch_mhr.settings import SCORERS, ScorerSettings, check_choice, check_number
 
-_LEARNING_RATE = {"complex": 0.1, "distmult": 0.1, "conve": 0.003, "transe": 0.01, "rotate": 0.01}
+_LEARNING_RATE = {"complex": 0.1, "distmult": 0.1, "conve": 0.006, "transe": 0.01, "rotate": 0.01}
 # Distances span a narrow range, so the softmax over them needs a low temperature.
 _SHARPNESS = {"transe": 12.0, "rotate": 3.0}
 
@@ -50,7 +50,8 @@ class Pretraining:
         settings: ScorerSettings,
     ) -> None:
         self.name, self.sizes = name, (num_nodes, num_relations)
-        self.settings: Any = fill_in(name, settings, num_nodes, triples.size(1))
+        filled: Any = fill_in(name, settings, num_nodes, triples.size(1))  # now without Nones
+        self.settings = filled
         self.examples = with_inverses(triples, num_relations)
         self.known = Facts(torch.cat([triples, val], dim=1), *self.sizes)
         most = min(max(15_000_000 // num_nodes, 32), 1000)

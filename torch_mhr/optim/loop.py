@@ -141,7 +141,7 @@ def train(
                     if state["best"] is None or score >= state["best"]:
                         state["best"], state["stale"] = score, 0
                         best.clear()
-                        best.update({k: v.clone() for k, v in model.state_dict().items()})
+                        best.update(_copied(model))
                 state["pause"] = journal.now() - began
                 journal.log(stage=stage, step=state["step"], loss=value.item(), mrr=score)
                 state["done"] = fraction >= 1 or state["stale"] >= patience
@@ -149,11 +149,14 @@ def train(
                 journal.checkpoint(snapshot)
 
     optimizer.zero_grad()
-    if best:
-        model.load_state_dict(best)
-    model.eval()
-    journal.tensors |= with_prefix(stage, model.state_dict())
+    model.eval().load_state_dict(best or model.state_dict())
+    # Copies, because a later stage may train this model further.
+    journal.tensors |= with_prefix(stage, best or _copied(model))
     return state["best"]
+
+
+def _copied(model: nn.Module) -> Tensors:
+    return {key: value.clone() for key, value in model.state_dict().items()}
 
 
 def _restore(

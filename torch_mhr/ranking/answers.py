@@ -127,8 +127,8 @@ class Answerer:
         if self.takes is not None and self.node_type is not None:
             kind = pick(self.node_type, pick(node, index))
             index = index[self.takes[pick(rel, pick(query, index)), kind]]
-        columns = (pick(value, index) for value in (query, node, score))
-        return Answers(part, head, rel, ends, reached, index, *columns, declined)  # type: ignore[call-arg]
+        query, node, score = (pick(value, index) for value in (query, node, score))
+        return Answers(part, head, rel, ends, reached, index, query, node, score, declined)
 
     def _rescore(
         self,

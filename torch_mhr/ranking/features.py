@@ -40,7 +40,7 @@ GROUPS = {
     ),
 }
 COLUMNS = [name for names in GROUPS.values() for name in names]
-DIRECT_LINK = ("link_out", "link_in")
+DIRECT_LINK = ("link_out", "link_in", "one_hop")
 QUERY_COLUMNS = 11
 
 _FLOOR = -25.0  # stands for the log-probability of no path
@@ -54,7 +54,7 @@ class Shortlist(NamedTuple):
     head: Tensor  # [queries]
     rel: Tensor
     segments: Segments
-    index: Tensor  # each candidate's position in `Reached`
+    position: Tensor  # each candidate's place in `Reached`
     node: Tensor
     hidden: Hidden | None  # the edges of stated triples that are being judged as if unknown
 
@@ -96,12 +96,12 @@ def _mean_and_max(value: Tensor, segments: Segments, empty: float = 0.0) -> list
 def path_features(
     graph: GraphIndex, ends: Ends, reached: Reached, short: Shortlist
 ) -> list[Tensor]:
-    size = len(short.index)
-    slot = torch.full_like(reached.node, -1).index_copy_(0, short.index, arange_like(short.index))
+    size = len(short.position)
+    slot = torch.full_like(reached.node, -1).index_copy_(0, short.position, arange_like(short.position))
     slot = pick(slot, reached.of_path)
     path = where(slot >= 0)
     slot, prefix, edge = pick(slot, path), pick(ends.prefix, path), pick(ends.edge, path)
-    total, best = pick(reached.total, short.index), pick(reached.best, short.index)
+    total, best = pick(reached.total, short.position), pick(reached.best, short.position)
     below_best = pick(ends.log_prob, path) - pick(best, slot)
 
     def along(value: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ def _credit(engine: Engine, answers: Answers, index: Tensor) -> dict[str, float]
     ranker, short = engine.run.ranker, answers.shortlist
     if ranker is None or short is None or answers.x is None:
         return {"paths": float(answers.score[index])}
-    place = where(short.index == answers.index[index])
+    place = where(short.position == answers.index[index])
     parts = ranker.credit(answers.x, short.rel, short.segments, place)
     return {name: float(value) for name, value in parts.items()}
 

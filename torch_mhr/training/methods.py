@@ -2,6 +2,8 @@
 
 from typing import Any
 
+# On a CPU's budget this learns faster than action dropout with clipped returns.
+_ON_POLICY = {"baseline": "mean", "action_dropout": 0.0, "entropy_weight": 0.2}
 _NO_OP = {"self_loop": "no-op", "discount": 1.0}
 
 METHODS: dict[str, dict[str, Any]] = {
@@ -14,7 +16,7 @@ METHODS: dict[str, dict[str, Any]] = {
         "hop_penalty": 0.0,
         "worth_trying": False,
     },
-    "rl-mhr": {},
+    "rl-mhr": _ON_POLICY,
     "minerva": {**_NO_OP, "worth_trying": False, "baseline": "moving", "action_dropout": 0.0},
     "multihop": {**_NO_OP, "baseline": "none"},
     "no-answer": {

@@ -41,7 +41,7 @@ class Examples(NamedTuple):
     rel: Tensor  # [queries]
     z: Tensor
     real: Tensor  # whether the query comes from a validation triple
-    count: Tensor  # the length of its shortlist
+    length: Tensor  # of its shortlist
     x: Tensor  # [candidates, features]
     fold: Tensor  # for a validation answer, its fold; otherwise -1
 
@@ -96,9 +96,9 @@ class RankerFit:
 
     def __init__(self, ranker: Ranker, examples: Examples) -> None:
         self.ranker, self.examples = ranker, examples
-        self.ptr = offsets(examples.count)
+        self.ptr = offsets(examples.length)
         answers = segment_sum(
-            examples.fold >= 0, Segments.from_counts(examples.count).row, len(examples.rel)
+            examples.fold >= 0, Segments.from_counts(examples.length).row, len(examples.rel)
         )
         self.useful = where(answers)
 
@@ -165,7 +165,7 @@ def fit_ranker(
     ranker: Ranker,
     examples: Examples,
     unused: tuple[str, ...],
-    until: float,
+    budget: Budget,
     journal: Journal,
     seed: int,
 ) -> None:
@@ -186,12 +186,12 @@ def fit_ranker(
             job.loss,
             examples=useful,
             batch_size=_BATCH,
-            budget=Budget(until, max(EPOCHS * useful // _BATCH, 300)),
+            budget=Budget(budget.until, min(max(EPOCHS * useful // _BATCH, 300), budget.steps)),
             journal=journal,
             seed=seed,
             validate=job.validate,
             validations=4,
         )
         ranker.calibrator.requires_grad_(True)
-    if examples.count[examples.real].any():
+    if examples.length[examples.real].any():
         job.calibrate()

@@ -148,7 +148,7 @@ class Run:
             scorer = ranker = None
             if manifest["scorer"] is not None:
                 model = build(manifest["scorer"], under_prefix("scorer.model", weights))
-                scorer = Scorer(model.requires_grad_(False), *sizes, copy=False)
+                scorer = Scorer(model.requires_grad_(False), sizes[0], sizes[1], copy=False)
                 scorer.calibration = weights["scorer.calibration"]
                 scorer.to(device)
             if "ranker.fit" in weights:

@@ -89,10 +89,9 @@ class Fit:
         return self.journal.notes.setdefault(f"{name} ends", now + share * (end - now))
 
     def run(self, own_scorer: KGEModel | None = None) -> Run:
+        scorer = None if own_scorer is None else Scorer(own_scorer, *self.sizes)
         if self.pretrains:
             scorer = Scorer(self.pretrain().requires_grad_(False), *self.sizes, copy=False)
-        else:
-            scorer = None if own_scorer is None else Scorer(own_scorer, *self.sizes)
         with seeded(self.settings.seed, "walker"):
             walker = MHRWalker(
                 self.visible,
@@ -204,5 +203,5 @@ class Fit:
         until = self._deadline("examples", 0.65)
         examples = collect(answerer, val, until, self.journal, settings.seed)
         unused = () if settings.direct_link else DIRECT_LINK
-        until = self._deadline("ranker", 0.85)
-        fit_ranker(ranker, examples, unused, until, self.journal, settings.seed)
+        budget = Budget(self._deadline("ranker", 0.85), 2 * (settings.steps or math.inf))
+        fit_ranker(ranker, examples, unused, budget, self.journal, settings.seed)

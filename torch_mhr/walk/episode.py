@@ -15,11 +15,10 @@ from torch_mhr.segments import (
     expand_rows,
     locate,
     pick,
-    sampled_dot,
     segment_log_softmax,
     where,
 )
-from torch_mhr.walk.policy import Memory, Policy
+from torch_mhr.walk.policy import Memory, Policy, Unrolled
 
 # A hidden action gets a logit so low that its probability is exactly zero. A hidden STOP's is
 # less low, so that an entity whose actions are all hidden can still stay where it is.
@@ -36,7 +35,7 @@ class Prefixes(NamedTuple):
     edges: Tensor  # [prefixes, steps so far]: positions in the index's action list
     log_prob: Tensor
     memory: Memory
-    intent: Tensor  # the policy's output
+    intent: Tensor  # the policy's last hidden layer
 
 
 class Actions(NamedTuple):
@@ -108,10 +107,9 @@ class Episode:
         self.policy, self.settings, self.graph = policy, policy.settings, graph
         self.head, self.rel, self.hidden, self.skip_known = head, rel, hidden, skip_known
         self.table = table if hidden is None else None
-        self.question = policy.question(rel)
+        self.net = Unrolled(policy, rel)
         # With structure, a query's two ends need vectors of their own that omit its hidden edges.
-        self.own_ends = hidden is not None and self.settings.structure
-        if hidden is not None and self.own_ends:
+        if hidden is not None and self.settings.structure:
             query, link = hidden.keys // graph.stop, hidden.keys % graph.stop
             back = (query + len(head)) * graph.stop + invert(link, graph.num_relations)
             without = torch.cat([hidden.keys, back.sort().values])
@@ -122,19 +120,17 @@ class Episode:
     def start(self) -> Prefixes:
         query = arange_like(self.head)
         first = self.rel if self.settings.structure else torch.full_like(query, self.policy.start)
-        state = self.policy.step(None, query, first, (self.ends, query), (self.question, query))
+        state = self.net.step(None, query, query, first, self.ends, query)
         edges = query.new_zeros(len(query), 0)
-        log_prob = self.question.new_zeros(len(query))
+        log_prob = self.ends.new_zeros(len(query))
         return Prefixes(query, self.head, torch.full_like(query, -1), edges, log_prob, *state)
 
     def advance(self, prefixes: Prefixes, actions: Actions, chosen: Tensor) -> Prefixes:
         """The prefixes that the actions at the sorted positions `chosen` make."""
         parent, edge = pick(actions.segments.row, chosen), pick(actions.edge, chosen)
         query = pick(prefixes.query, parent)
-        entities = actions.table, pick(actions.col, chosen)
-        state = self.policy.step(
-            prefixes.memory, parent, pick(self.graph.rel, edge), entities, (self.question, query)
-        )
+        rel, col = pick(self.graph.rel, edge), pick(actions.col, chosen)
+        state = self.net.step(prefixes.memory, parent, query, rel, actions.table, col)
         return Prefixes(
             query,
             pick(actions.dest, chosen),
@@ -146,10 +142,9 @@ class Episode:
 
     def actions(self, prefixes: Prefixes) -> Actions:
         """Eq. 2, with the logit split into a relation term and an entity term."""
-        graph, width = self.graph, self.settings.hidden_channels
+        graph, net, x = self.graph, self.net, prefixes.intent
         segments, edge = expand_rows(graph.ptr, prefixes.node)
         rel, dest = pick(graph.rel, edge), pick(graph.dest, edge)
-        x_rel, x_entity, extra = prefixes.intent.tensor_split([width, 2 * width], dim=1)
 
         def leading_to(node: Tensor) -> tuple[Tensor, Tensor]:
             index = where(dest == segments.spread(node))
@@ -168,11 +163,11 @@ class Episode:
                 col[home] = len(table) + pick(prefixes.query, home_row)
                 table = torch.cat([table, self.ends])
 
-        logit = sampled_dot(x_rel, self.policy.rel_emb.weight, segments, rel)
-        logit = logit + sampled_dot(x_entity, table, segments, col)
+        logit = net.match(x, net.to_rel, self.policy.rel_emb.weight, segments, rel)
+        logit += net.match(x, net.to_entity, table, segments, col)
         if self.settings.structure:
             back, back_row = leading_to(prefixes.previous)
-            spread, homing, backing = extra.t().contiguous()
+            spread, homing, backing = F.linear(x, *net.to_extra).t().contiguous()
             logit = torch.addcmul(
                 logit, segments.spread(spread), pick(graph.fan_out, edge).to(logit)
             )

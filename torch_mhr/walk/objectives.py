@@ -36,7 +36,7 @@ def sample_paths(episode: Episode) -> Samples:
     for step in range(settings.max_hops):
         actions = episode.actions(prefixes)
         prob = safe_exp(actions.log_prob.detach())
-        chosen = _draw(actions, prob, prefix, settings.action_dropout)
+        chosen = _draw(actions, prob, prefix, settings.action_dropout * episode.policy.training)
         edges.append(pick(actions.edge, chosen))
         log_probs.append(pick(actions.log_prob, chosen))
         if settings.entropy_weight:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torch_mhr.data.index import GraphIndex
-from torch_mhr.segments import Segments, compact, locate, pick, weighted_sum
+from torch_mhr.segments import Segments, compact, locate, pick, sampled_dot, weighted_sum
 from torch_mhr.settings import WalkerSettings
 
 
@@ -56,12 +56,12 @@ def _gathered_sum(*parts: tuple[Tensor, Tensor]) -> Tensor:
     starts = [sum(len(table) for table, _ in parts[:n]) for n in range(len(parts))]
     col = torch.stack([index + start for (_, index), start in zip(parts, starts, strict=True)], 1)
     segments = Segments.from_counts(torch.full_like(parts[0][1], len(parts)))
-    table = torch.cat([table for table, _ in parts])
+    table = parts[0][0].contiguous() if len(parts) == 1 else torch.cat([t for t, _ in parts])
     return weighted_sum(table, segments, col.view(-1), table.new_ones(col.numel()))
 
 
 class Policy(nn.Module):
-    """Maps a path prefix to the vector that eq. 2 multiplies with each action's embedding.
+    """The weights that map a path prefix to the vector which eq. 2 multiplies with each action.
 
     That vector is [relation part ; entity part]. With `structure`, three numbers follow: the
     weights of an edge's log fan-out, of returning to the head and of stepping straight back.
@@ -97,12 +97,6 @@ class Policy(nn.Module):
             nn.init.normal_(self.profile_emb.weight, std=0.25)
             self.lin2.bias[-3:] = -1.0
 
-    def _drop(self, x: Tensor) -> Tensor:
-        rate = self.settings.dropout
-        if not self.training or rate == 0:
-            return x
-        return x * torch.rand_like(x).ge_(rate).div_(1 - rate)  # a third of F.dropout's time
-
     def entities(self, graph: GraphIndex, node: Tensor, without: Tensor | None = None) -> Tensor:
         """Entity vectors, [n, width].
 
@@ -123,56 +117,82 @@ class Policy(nn.Module):
         vector = torch.addr(vector, segments.sum(count).log1p() / 4, table[-1])
         return vector if self.node_emb is None else vector + self.node_emb(node)
 
-    def question(self, rel: Tensor) -> Tensor:
-        """The query relation's share of the first feed-forward layer, [queries, 2 width]."""
-        weight = self.lin1.weight[:, 2 * self.settings.hidden_channels :]
-        return F.linear(self._drop(self.rel_emb(rel)), weight, self.lin1.bias)
+
+class Unrolled:
+    """The policy for one batch of queries, its weights cut once into the blocks that steps use.
+
+    Every product is taken once for each distinct parent prefix, relation and entity.
+    """
+
+    def __init__(self, policy: Policy, rel: Tensor) -> None:
+        self.policy, self.width = policy, policy.settings.hidden_channels
+        layers: Any = policy.lstm.all_weights
+        self.layers = [
+            (w_in, w_hidden, b_in + b_hidden) for w_in, w_hidden, b_in, b_hidden in layers
+        ]
+        self.lstm_rel, self.lstm_entity = self.layers[0][0].chunk(2, dim=1)
+        self.from_history, self.from_entity, from_rel = policy.lin1.weight.chunk(3, dim=1)
+        self.question = F.linear(self._drop(policy.rel_emb(rel)), from_rel, policy.lin1.bias)
+        sizes = [self.width, self.width, len(policy.lin2.bias) - 2 * self.width]
+        parts = zip(policy.lin2.weight.split(sizes), policy.lin2.bias.split(sizes), strict=True)
+        self.to_rel, self.to_entity, self.to_extra = parts
+
+    def _drop(self, x: Tensor) -> Tensor:
+        rate = self.policy.settings.dropout
+        if not self.policy.training or rate == 0:
+            return x
+        return x * torch.rand_like(x).ge_(rate).div_(1 - rate)  # a third of F.dropout's time
 
     def step(
         self,
         memory: Memory | None,
         parent: Tensor,
+        query: Tensor,
         rel: Tensor,
-        entities: tuple[Tensor, Tensor],
-        question: tuple[Tensor, Tensor],
+        table: Tensor,
+        col: Tensor,
     ) -> tuple[Memory, Tensor]:
-        """Extends the prefixes `parent` of `memory` by one action each.
+        """Extends the prefixes `parent` of `memory` by the actions [rel ; table[col]].
 
-        `entities` and `question` are (table, index) pairs. Every product is taken once for each
-        distinct parent, relation and entity, and then gathered.
+        Returns their memory, and the feed-forward network's hidden layer, [prefixes, 2 width].
         """
-        width = self.settings.hidden_channels
-        parents, parent = parent.unique_consecutive(return_inverse=True)
-        rels, rel = compact(rel, self.start + 1)
-        used, entity = compact(entities[1], len(entities[0]))
-        entity_vec = self._drop(pick(entities[0], used))
+        parents, sibling = parent.unique_consecutive(return_inverse=True)
+        rels, rel = compact(rel, self.policy.start + 1)
+        used, col = compact(col, len(table))
+        entity = self._drop(pick(table, used))
         after = Memory([], [])
-        for layer, (w_input, w_hidden, b_input, b_hidden) in enumerate(self._lstm_weights()):
+        for layer, (w_input, w_hidden, bias) in enumerate(self.layers):
             if memory is None:
-                carried = (b_input + b_hidden).expand(len(parents), -1)
-                cell = carried.new_zeros(len(parent), width)
+                carried = bias.expand(len(parents), -1)
+                cell = bias.new_zeros(len(parent), self.width)
             else:
-                carried = F.linear(
-                    pick(memory.hidden[layer], parents), w_hidden, b_input + b_hidden
-                )
-                cell = pick(memory.cell[layer], pick(parents, parent))
+                carried = F.linear(pick(memory.hidden[layer], parents), w_hidden, bias)
+                cell = pick(memory.cell[layer], parent)
             if layer == 0:
-                w_rel, w_entity = w_input.chunk(2, dim=1)
                 gates = _gathered_sum(
-                    (carried, parent),
-                    (F.linear(self._drop(self.rel_emb(rels)), w_rel), rel),
-                    (F.linear(entity_vec, w_entity), entity),
+                    (carried, sibling),
+                    (F.linear(self._drop(self.policy.rel_emb(rels)), self.lstm_rel), rel),
+                    (F.linear(entity, self.lstm_entity), col),
                 )
             else:
-                gates = pick(carried, parent).addmm_(after.hidden[-1], w_input.t())
+                gates = _gathered_sum((carried, sibling)).addmm_(after.hidden[-1], w_input.t())
             hidden, cell = _Cell.apply(gates, cell)
             after.hidden.append(hidden)
             after.cell.append(cell)
-        w_history, w_entity, _ = self.lin1.weight.chunk(3, dim=1)
-        x = _gathered_sum((F.linear(entity_vec, w_entity), entity), question)
-        x = torch.addmm(x, after.hidden[-1], w_history.t()).relu_()
-        return after, self.lin2(self._drop(x))
+        x = _gathered_sum((F.linear(entity, self.from_entity), col), (self.question, query))
+        return after, self._drop(x.addmm_(after.hidden[-1], self.from_history.t()).relu_())
 
-    def _lstm_weights(self) -> list[list[Tensor]]:
-        weights: Any = self.lstm.all_weights
-        return weights
+    def match(
+        self,
+        x: Tensor,
+        layer: tuple[Tensor, Tensor],
+        table: Tensor,
+        segments: Segments,
+        col: Tensor,
+    ) -> Tensor:
+        """layer(x)[row] · table[col]: one of the two terms of eq. 2's logits."""
+        if len(table) >= min(self.width, len(x)):
+            return sampled_dot(F.linear(x, *layer), table, segments, col)
+        # A short table is cheaper to pass through the layer than the prefixes are.
+        logits = F.linear(x, table @ layer[0], table @ layer[1])
+        return pick(logits.view(-1), torch.add(col, segments.row, alpha=len(table)))

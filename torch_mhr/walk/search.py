@@ -120,8 +120,16 @@ class _TooLargeError(Exception):
     pass
 
 
-def search(episode: Episode, width: int, goal: Goal | None = None, most: float = torch.inf) -> Ends:
+def search(
+    episode: Episode,
+    width: int,
+    goal: Goal | None = None,
+    most: float = torch.inf,
+    cut: bool = False,
+) -> Ends:
     """Keeps `width` prefixes a query at each step, and returns every path that they end.
+
+    With `cut`, the last step too keeps only `width` paths.
 
     A path ends at its first STOP or after T steps; a NO_OP does not end it. A path with no real
     hop is left out. Log-probabilities carry gradients.
@@ -130,8 +138,8 @@ def search(episode: Episode, width: int, goal: Goal | None = None, most: float =
     stop_ends = settings.self_loop == "stop"
     if goal is not None:
         hidden = episode.hidden
-        cut = torch.zeros_like(goal.tail, dtype=torch.bool) if hidden is None else hidden.cut
-        reach = Reach(graph, goal.tail, settings.max_hops - 1, episode.head.where(cut, -1))
+        apart = torch.zeros_like(goal.tail, dtype=torch.bool) if hidden is None else hidden.cut
+        reach = Reach(graph, goal.tail, settings.max_hops - 1, episode.head.where(apart, -1))
     parts: list[Ends] = []
     prefixes, offset = episode.start(), 0
     for left in reversed(range(settings.max_hops)):
@@ -150,7 +158,11 @@ def search(episode: Episode, width: int, goal: Goal | None = None, most: float =
 
         allowed = beams[0][0]
         may_stop = pick(allowed, actions.stops) & moved
-        if left == 0:
+        if left == 0 and cut:
+            allowed.index_copy_(0, actions.stops, may_stop)
+            ending = segment_topk(total.masked_fill_(~allowed, -torch.inf), query, size, width)
+            ending = ending[pick(allowed, ending)]
+        elif left == 0:
             ending = where(allowed.index_copy_(0, actions.stops, may_stop))
         else:
             ending = actions.stops[may_stop & stop_ends]

@@ -185,8 +185,8 @@ class MHRWalker(nn.Module):
         if self.scorer is not None and self.settings.worth_trying:
             last = node[:, -1].masked_fill(declined, 0)
             worth = self.scorer.worth(episode.head, episode.rel, segments, last) * ~declined
-        query = (segments.spread(value) for value in (episode.head, episode.rel, tail))
-        return Rollouts(*query, node, rel, rel == self.graph.stop, declined, worth)  # type: ignore
+        head, asked, tail = map(segments.spread, (episode.head, episode.rel, tail))
+        return Rollouts(head, asked, tail, node, rel, rel == self.graph.stop, declined, worth)
 
     def search(
         self,
@@ -198,6 +198,7 @@ class MHRWalker(nn.Module):
         hide: Tensor | None = None,
         towards: Tensor | None = None,
         also: Tensor | None = None,
+        cut: bool = False,
     ) -> Iterator[tuple[slice, Ends]]:
         """Every path that a beam ends, for one chunk of the queries at a time.
 
@@ -206,6 +207,7 @@ class MHRWalker(nn.Module):
             hide: A tail for each query. Where the graph states that triple, it is hidden.
             towards: A tail for each query; only paths to it are searched.
             also: A tail for each query; paths to it are searched beside the usual ones.
+            cut: Whether the last step keeps `beam_size` paths, instead of all.
         """
         width = self.settings.beam_size if beam_size is None else beam_size
         check_number("beam_size", width, 1, 2**20)
@@ -223,7 +225,7 @@ class MHRWalker(nn.Module):
             )
             tail = also if towards is None else towards
             goal = None if tail is None else Goal(tail[part], only=towards is not None)
-            return search(episode, width, goal, most)
+            return search(episode, width, goal, most, cut)
 
         return search_in_chunks(self.graph, head, width, run)
 
@@ -245,7 +247,7 @@ class MHRWalker(nn.Module):
         width = self.settings.beam_size if beam_size is None else beam_size
         steps = head.new_zeros(0, self.settings.max_hops)
         parts = [Paths(head[:0], head[:0], head[:0].float(), head[:0], steps, steps)]
-        for part, ends in self.search(head, rel, width):
+        for part, ends in self.search(head, rel, width, cut=True):
             best = segment_topk(ends.log_prob, ends.query, part.stop - part.start, width)
             best = best[pick(ends.answer, best) < self.num_nodes]  # NO_ANSWER is no entity
             parts.append(ends.paths(self.graph, best, part.start))
@@ -278,7 +280,7 @@ class MHRWalker(nn.Module):
         hide = triples[2] if self.graph.has(*triples).any() else None
         ranks, was_training = [triples.new_zeros(0).float()], self.training
         self.eval()
-        for part, ends in self.search(*triples[:2], beam_size, skip_known=True, hide=hide):
+        for part, ends in self.search(triples[0], triples[1], beam_size, skip_known=True, hide=hide):
             asked = torch.arange(part.stop - part.start, device=triples.device)
             reached = Reached.pool(ends, len(asked), self.graph.num_nodes)
             real = reached.node < self.num_nodes

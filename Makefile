@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Naming torch's version here, and not just in the constraints, lets pip pick a CPU build of it.
+INSTALL := -m pip install --quiet -c constraints.txt torch==2.13.0
+
+.PHONY: demo test lint docs test-scatter
+
+demo: .venv/.base
+	$(BIN)/torch-mhr demo
+
+test: lint docs
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+docs: .venv/.dev
+	$(BIN)/zensical build --strict --clean
+
+# torch-scatter compiles from source, which takes minutes. It gets a folder of its own, so that
+# `make test` still runs without it.
+test-scatter: .venv/.dev
+	test -d .venv/scatter/torch_scatter || \
+		$(BIN)/pip install --no-build-isolation --no-deps --target .venv/scatter torch-scatter==2.1.2
+	PYTHONPATH=$(CURDIR)/.venv/scatter $(BIN)/python -c \
+		"import torch_geometric.typing as t; assert t.WITH_TORCH_SCATTER"
+	PYTHONPATH=$(CURDIR)/.venv/scatter OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
+.venv/.base: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python $(INSTALL) -e .
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(BIN)/python $(INSTALL) -e ".[dev]"
+	touch $@

@@ -1,0 +1,96 @@
+from collections import defaultdict
+
+import networkx as nx
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.graphs import directed, graph_of, random_triples
+from tests.walk.oracle import Oracle, sharpen
+from torch_mhr import MHRWalker
+from torch_mhr.data.index import GraphIndex
+from torch_mhr.walk import search
+from torch_mhr.walk.reach import Reach, distances
+
+
+def listed(paths, query=0):
+    own = paths.query == query
+    columns = paths.rel_type[own], paths.node_index[own], paths.length[own], paths.log_prob[own]
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return [(tuple(zip(r[:n], e[:n], strict=True)), value) for r, e, n, value in rows]
+
+
+@pytest.mark.parametrize("self_loop", ["stop", "no-op"])
+def test_a_wide_beam_finds_every_path(self_loop):
+    triples = random_triples(6, 2, 9)
+    walker = MHRWalker(graph_of(triples, 6), hidden_channels=5, self_loop=self_loop)
+    oracle = Oracle(sharpen(walker).eval(), triples)
+    paths = walker(torch.tensor([0, 3]), torch.tensor([1, 2]), beam_size=5000)
+    for number, query in enumerate([(0, 1), (3, 2)]):
+        expected, found = defaultdict(list), defaultdict(list)
+        for path, steps in oracle.every_path(*query, cut=self_loop == "stop"):
+            if hops := tuple(step for step in path if step[0] != 4):
+                expected[hops].append(steps.sum().item())
+        for hops, value in listed(paths, number):
+            found[hops].append(value)
+        assert found.keys() == expected.keys()
+        for hops, values in found.items():
+            assert values == pytest.approx(sorted(expected[hops], reverse=True), abs=1e-4)
+    assert torch.equal(paths.answer, paths.node_index.gather(1, paths.length[:, None] - 1)[:, 0])
+
+
+def test_a_narrow_beam_matches_a_plain_one():
+    triples = random_triples(12, 3, 40)
+    walker = sharpen(MHRWalker(graph_of(triples, 12), hidden_channels=5)).eval()
+    oracle, beam, done = Oracle(walker, triples), [((), 0.0)], []
+    for _ in range(3):
+        grown = [
+            ((*path, action), total + value.item())
+            for path, total in beam
+            for action, value in oracle.step(0, 1, path).items()
+        ]
+        done += [(path[:-1], total) for path, total in grown if path[-1][0] == 6 and path[:-1]]
+        beam = sorted((g for g in grown if g[0][-1][0] != 6), key=lambda g: -g[1])[:4]
+    expected = sorted(done + beam, key=lambda g: -g[1])[:4]
+    found = listed(walker(torch.tensor([0]), torch.tensor([1]), beam_size=4))
+    assert [path for path, _ in found] == [path for path, _ in expected]
+
+
+@given(st.integers(0, 1000), st.booleans())
+def test_every_path_is_made_of_training_edges(seed, structure):
+    triples, train = random_triples(10, 3, 40, seed), torch.arange(40) < 25
+    data = graph_of(triples, 10, 3, train_mask=train, val_mask=~train)
+    walker = MHRWalker(data, hidden_channels=4, num_layers=1, structure=structure).eval()
+    paths, edges = (
+        walker(torch.arange(10), torch.arange(10) % 6, beam_size=9),
+        directed(triples[:25], 3),
+    )
+    assert len(paths) > 0
+    for head in range(10):
+        for hops, _ in listed(paths, head):
+            starts = [head, *(node for _, node in hops)]
+            assert all((h, *hop) in edges for h, hop in zip(starts, hops, strict=False))
+
+
+def test_chunking_changes_no_path(monkeypatch):
+    walker = sharpen(MHRWalker(graph_of(random_triples(30, 3, 200), 30), hidden_channels=4)).eval()
+    queries = torch.arange(30), torch.arange(30) % 6
+    whole = walker(*queries, beam_size=5)
+    monkeypatch.setitem(search._CHUNK_ACTIONS, "cpu", 700)
+    assert len(list(walker.search(*queries, 5))) > 5
+    assert torch.equal(walker(*queries, beam_size=5).node_index, whole.node_index)
+
+
+@given(st.integers(0, 1000))
+def test_distances_and_reach_match_networkx(seed):
+    triples = random_triples(20, 2, 22, seed)
+    plain = nx.Graph([(h, t) for h, _, t in triples])
+    plain.add_nodes_from(range(20))
+    lengths = nx.single_source_shortest_path_length(plain, 0)
+    expected = torch.tensor([min(lengths.get(node, 6), 6) for node in range(20)])
+    graph, nodes = GraphIndex(torch.tensor(triples).t(), 20, 2), torch.arange(20)
+    assert torch.equal(distances(graph, nodes, 0 * nodes, 5), expected)
+    exact, limited = (Reach(graph, nodes[:1], 3, nodes[:1] - 1, limit) for limit in (999, 2))
+    assert torch.equal(exact.within(3, 0 * nodes, nodes), expected <= 3)
+    assert limited.within(3, 0 * nodes, nodes)[expected <= 3].all()
