@@ -17,7 +17,13 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-docs: .venv/.dev
+NOTEBOOKS := $(patsubst %.ipynb,%.md,$(wildcard docs/notebooks/*.ipynb))
+
+# An error in a notebook fails the build.
+docs/notebooks/%.md: docs/notebooks/%.ipynb .venv/.dev $(shell find torch_mhr -name '*.py')
+	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/jupyter nbconvert --log-level WARN --execute --to markdown $<
+
+docs: $(NOTEBOOKS)
 	$(BIN)/zensical build --strict --clean
 
 # torch-scatter compiles from source, which takes minutes. It gets a folder of its own, so that

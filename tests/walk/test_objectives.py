@@ -17,11 +17,13 @@ def make(triples, num_nodes=None, **settings):
     return walker, Oracle(walker, triples)
 
 
-@pytest.mark.parametrize("nodes", [6, 150], ids=["dense", "sampled"])
+@pytest.mark.parametrize(
+    ("nodes", "relations"), [(4, 1), (6, 3), (150, 60)], ids=["folded", "dense", "sampled"]
+)
 @pytest.mark.parametrize("sparse", [False, True])
-def test_log_probabilities_entropy_and_gradients_match_padded_eq_2(nodes, sparse):
-    triples = random_triples(nodes, 3, 3 * nodes)
-    walker, oracle = make(triples, nodes, num_rollouts=3, sparse=sparse)
+def test_log_probabilities_entropy_and_gradients_match_padded_eq_2(nodes, relations, sparse):
+    triples = random_triples(nodes, relations, 3 * nodes)
+    walker, oracle = make(triples, nodes, num_rollouts=3, sparse=sparse, hidden_channels=8)
     batch = torch.tensor(triples[:12]).t()
     samples = objectives.sample_paths(walker._lesson(*batch)[0])
     plain, entropy = [], []

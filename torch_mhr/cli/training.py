@@ -24,6 +24,7 @@ def demo(
 ) -> None:
     """Train on a small geography graph, and ask it for Asheville's time zone."""
     from torch_mhr import Reasoner
+    from torch_mhr.data.catalog import DEMO
 
     print(
         "Training on North American towns (from GeoNames, CC BY 4.0), "
@@ -31,7 +32,7 @@ def demo(
         file=sys.stderr,
     )
     spent = time.monotonic() - shared.STARTED
-    reasoner = Reasoner.fit("demo", out=out, minutes=minutes, device=device, spent=spent)
+    reasoner = Reasoner.fit(DEMO, out=out, minutes=minutes, device=device, spent=spent)
     shared.show(reasoner.predict(*DEMO_QUERY, top=1), as_json)
 
 

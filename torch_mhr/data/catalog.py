@@ -35,6 +35,7 @@ FILES = {
     "UMLS": _under(f"{KG_DATASETS}/UMLS", TEXT_FILES),
     "Kinship": _under(f"{KG_DATASETS}/Kinship", TEXT_FILES),
 }
+DEMO = Path(__file__).with_name("demo")
 NAMES = ("demo", *FILES, NELL_SUBSET, *OGB_NAMES)
 
 
@@ -48,7 +49,7 @@ def known_name(text: str) -> str | None:
 def fetch(name: str, root: str | PathLike | None) -> tuple[Path, Path | None]:
     """The folder of a named graph, downloaded if need be, and a file that replaces its test set."""
     if name == "demo":
-        return Path(__file__).with_name("demo"), None
+        return DEMO, None
     if name in OGB_NAMES:
         return ogb_folder(name, download_root(root)), None
     if name == NELL_SUBSET:

@@ -103,6 +103,7 @@ class GraphIndex(Facts):
     group_rel: Tensor
     group_size: Tensor
     reflexive: Tensor  # [2R]: whether a relation ever joins an entity to itself
+    repeats: Tensor  # [2R]: the share of a relation's edges that are not their source's first
     ptr: Tensor  # [N + 1]: each entity's actions, in the next four
     rel: Tensor
     dest: Tensor
@@ -130,12 +131,14 @@ class GraphIndex(Facts):
         fan_out = size.float().log().repeat_interleave(size)
         # Sorted by their inverses' keys, edges fall into the places that those inverses hold.
         fan_in = pick(fan_out, self._key(dest, invert(rel, num_relations), source).argsort())
+        groups = torch.bincount(group_rel, minlength=self.stop)
         self._keep(
             edge_ptr=offsets(torch.bincount(source, minlength=nodes)),
             links=((source * nodes + dest) * self.stop + rel).sort().values,
             group_ptr=offsets(torch.bincount(group_node, minlength=nodes)),
             group_rel=group_rel,
             group_size=size,
+            repeats=1 - groups / torch.bincount(rel, minlength=self.stop).clamp(min=1),
             reflexive=torch.bincount(rel[source == dest], minlength=self.stop) > 0,
         )
 

@@ -12,7 +12,8 @@ from torch_mhr.segments import Segments, pick
 def _multiply(a: Tensor, b: Tensor) -> Tensor:
     """The product of complex vectors stored as [real ; imaginary]."""
     (a_re, a_im), (b_re, b_im) = a.chunk(2, dim=1), b.chunk(2, dim=1)
-    return torch.cat([a_re * b_re - a_im * b_im, a_re * b_im + a_im * b_re], dim=1)
+    real = (a_re * b_re).addcmul_(a_im, b_im, value=-1)
+    return torch.cat([real, (a_re * b_im).addcmul_(a_im, b_re)], dim=1)
 
 
 def _conjugate(a: Tensor) -> Tensor:

@@ -23,15 +23,23 @@ _LEARNING_RATE = {"complex": 0.1, "distmult": 0.1, "conve": 0.006, "transe": 0.0
 _SHARPNESS = {"transe": 12.0, "rotate": 3.0}
 
 
+def is_dense(triples: int, num_nodes: int) -> bool:
+    """Whether entities have enough edges each for their embeddings to say much."""
+    return triples > 5 * num_nodes
+
+
 def fill_in(name: str, settings: ScorerSettings, num_nodes: int, triples: int) -> ScorerSettings:
     """Replaces each None by a value for the model and the graph's size and density."""
-    edges_each = triples / num_nodes
     width = 200 if num_nodes <= 200_000 else 64
     defaults = {
         "hidden_channels": width // 2 if name in ("complex", "rotate") else width,
         "batch_size": 1024 if triples > 50_000 and name != "conve" else 512,
         "lr": _LEARNING_RATE[name],
-        "regularization": 0.01 if num_nodes < 1000 else 0.05 if edges_each > 5 else 0.1,
+        "regularization": 0.01
+        if num_nodes < 1000
+        else 0.05
+        if is_dense(triples, num_nodes)
+        else 0.1,
         "relation_weight": 0.0,
     }
     return settings.updated({k: v for k, v in defaults.items() if getattr(settings, k) is None})
@@ -54,7 +62,7 @@ class Pretraining:
         self.settings = filled
         self.examples = with_inverses(triples, num_relations)
         self.known = Facts(torch.cat([triples, val], dim=1), *self.sizes)
-        most = min(max(15_000_000 // num_nodes, 32), 1000)
+        most = min(max(40_000_000 // num_nodes, 32), 3000)
         self.val = with_inverses(val[:, spaced(val.size(1), most, val.device)], num_relations)
 
         # The chance that an entity is among a batch's rivals corrects the sampled softmax.
@@ -130,6 +138,7 @@ class Pretraining:
             journal=journal,
             seed=seed,
             validate=validate if self.val.size(1) else None,
+            validations=5,
         )
         return model, score
 

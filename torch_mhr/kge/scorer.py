@@ -80,7 +80,7 @@ class Scorer(nn.Module):
         if not isinstance(model, VectorModel) or (not model.reversible and swapped.any()):
             return None
         vector = model.relations(rel)
-        if model.reversible:
+        if swapped.any():
             vector = torch.where(swapped[:, None], model.reverse(vector), vector)
         return model.combine(pick(self.table(), head), vector)
 

@@ -178,9 +178,9 @@ class Answerer:
         answers.z = features.query_features(graph, ranker.fit, short, x)
 
     @torch.no_grad()
-    def probability(self, answers: Answers, index: Tensor) -> Tensor | None:
+    def probability(self, answers: Answers, index: Tensor, swept: bool = False) -> Tensor | None:
         """The calibrated probabilities of some answers; None without a ranker."""
-        if self.ranker is None or answers.shortlist is None:
+        if self.ranker is None:
             return None
         score, query = pick(answers.score, index), pick(answers.query, index)
-        return self.ranker.calibrator(score, query, answers.z, answers.shortlist.rel)
+        return self.ranker.calibrator(score, query, answers.z, answers.rel, swept)

@@ -37,9 +37,16 @@ class Calibrator(nn.Module):
         hidden = (z - self.mean) * self.scale @ self.gate_in + pick(self.gate_rel, rel)
         return (hidden + self.gate_bias[1:]).tanh() @ self.gate_out + self.gate_bias[0]
 
-    def forward(self, score: Tensor, query: Tensor, z: Tensor, rel: Tensor) -> Tensor:
-        """Probabilities for the log-shares `score` of the queries with features `z`."""
-        gate = (self._realism(z, rel) + 0.7).clamp(max=0).exp()
+    def forward(
+        self, score: Tensor, query: Tensor, z: Tensor, rel: Tensor, swept: bool = False
+    ) -> Tensor:
+        """Probabilities for the log-shares `score` of the queries with features `z`.
+
+        Queries that were `swept` up from a whole graph, not asked, get no benefit of the doubt.
+        """
+        # The margin keeps the gate open for all but clearly random queries.
+        realism = self._realism(z, rel)
+        gate = realism.sigmoid() if swept else (realism + 1.5).clamp(max=0).exp()
         shift = (z - self.mean) * self.scale @ self.shift[1:] + self.shift[0]
         shift = shift + pick(self.shift_rel, rel)
         rest = -torch.expm1(score.clamp(max=-1e-4))
@@ -56,7 +63,7 @@ class Calibrator(nn.Module):
             logit = self._realism(z, rel)
             return F.binary_cross_entropy_with_logits(logit, real.float(), weight, reduction="sum")
 
-        _minimise(loss, [self.gate_in, self.gate_rel, self.gate_out, self.gate_bias], 1.0)
+        _minimise(loss, [self.gate_in, self.gate_rel, self.gate_out, self.gate_bias], 4.0)
 
     def fit_scores(
         self, score: Tensor, query: Tensor, z: Tensor, rel: Tensor, true: Tensor, weight: Tensor
@@ -64,7 +71,7 @@ class Calibrator(nn.Module):
         def loss() -> Tensor:
             probability = self(score, query, z, rel).clamp(1e-6, 1 - 1e-6)
             fit = F.binary_cross_entropy(probability, true.float(), weight, reduction="sum")
-            return fit + 4 * self.shift_rel.square().sum()
+            return fit + 20 * (self.shift_rel.square().sum() + self.shift[1:].square().sum())
 
         _minimise(loss, [self.slopes, self.shift, self.shift_rel], 0.5)
 

@@ -10,6 +10,7 @@ from torch_mhr.kge.scorer import Scorer, spaced
 from torch_mhr.segments import (
     Segments,
     arange_like,
+    expand_rows,
     locate,
     pick,
     safe_exp,
@@ -35,13 +36,22 @@ GROUPS = {
         *("like_answers", "most_like_answer", "like_heads", "most_like_head", "like_head"),
     ),
     "counts": (
-        *("degree", "heads", "no_heads", "own_answers", "mean_fit", "best_fit", "worst_fit"),
+        *(
+            "degree",
+            "heads",
+            "no_heads",
+            "room",
+            "own_answers",
+            "mean_fit",
+            "best_fit",
+            "worst_fit",
+        ),
         *("is_head", "link_out", "link_in", "head_degree", "answers", "no_answers"),
     ),
 }
 COLUMNS = [name for names in GROUPS.values() for name in names]
 DIRECT_LINK = ("link_out", "link_in", "one_hop")
-QUERY_COLUMNS = 11
+QUERY_COLUMNS = 12
 
 _FLOOR = -25.0  # stands for the log-probability of no path
 _PEERS = 24  # known answers that a candidate is compared with
@@ -97,7 +107,9 @@ def path_features(
     graph: GraphIndex, ends: Ends, reached: Reached, short: Shortlist
 ) -> list[Tensor]:
     size = len(short.position)
-    slot = torch.full_like(reached.node, -1).index_copy_(0, short.position, arange_like(short.position))
+    slot = torch.full_like(reached.node, -1).index_copy_(
+        0, short.position, arange_like(short.position)
+    )
     slot = pick(slot, reached.of_path)
     path = where(slot >= 0)
     slot, prefix, edge = pick(slot, path), pick(ends.prefix, path), pick(ends.edge, path)
@@ -135,8 +147,8 @@ def embedding_features(
     reverse = scale * scorer.pairs(head, rel, segments, node, backwards=True)
 
     def cosine(of: Tensor, pairs: Segments, other: Tensor) -> Tensor:
-        unit = pick(table, of) / pick(length, of)[:, None]
-        return sampled_dot(unit, table, pairs, other) / pick(length, other)
+        product = sampled_dot(pick(table, of), table, pairs, other)
+        return product / (pairs.spread(pick(length, of)) * pick(length, other))
 
     def peers(of: Tensor, by: Tensor, but: Tensor) -> tuple[Segments, Tensor]:
         pairs, other = graph.answers(of, by, _PEERS)
@@ -147,15 +159,15 @@ def embedding_features(
 
     # The candidate beside the query's known answers, and the head beside the candidate's heads.
     inverse = segments.spread(invert(rel, graph.num_relations))
-    start, missing = segments.spread(head), segments.spread(short.missing(graph))
-    to_answers, answers = peers(start, segments.spread(rel), missing)
-    to_heads, heads = peers(node, inverse, start)
+    to_answers, answers = peers(head, rel, short.missing(graph))
+    to_heads, heads = peers(node, inverse, segments.spread(head))
+    to_answers, which = expand_rows(to_answers.ptr, segments.row)
     by_query = Segments.from_rows(pick(segments.row, to_heads.row), len(head))
     usual = _mean_and_max(scale * scorer.pairs(node, inverse, to_heads, heads), to_heads)[0]
     return [
         *(score, _log_share(score, segments), _log_rank(score, segments)),
         *(reverse, _log_share(reverse, segments), (reverse - usual) * (to_heads.ptr.diff() > 0)),
-        *_mean_and_max(cosine(node, to_answers, answers), to_answers),
+        *_mean_and_max(cosine(node, to_answers, pick(answers, which)), to_answers),
         *_mean_and_max(cosine(head, by_query, heads), to_heads),
         cosine(head, segments, node),
     ]
@@ -167,6 +179,11 @@ def _fit(graph: GraphIndex, table: Tensor, node: Tensor, rel: Tensor) -> list[Te
     size = len(table)
     value = pick(table.view(-1), segments.spread(rel % size * size) + has % size)
     return [*_mean_and_max(value, segments, -10), -_mean_and_max(-value, segments, 10)[1]]
+
+
+def _room(graph: GraphIndex, rel: Tensor, answers: Tensor) -> Tensor:
+    """Very negative where an answer is known and the relation seldom has a second."""
+    return (pick(graph.repeats, rel) + 1e-3).log() * (answers > 0)
 
 
 def count_features(graph: GraphIndex, fit: Tensor, short: Shortlist) -> list[Tensor]:
@@ -184,7 +201,8 @@ def count_features(graph: GraphIndex, fit: Tensor, short: Shortlist) -> list[Ten
         slot = slot[~(hidden & links.spread(node == missing))]
     linked = torch.bincount(slot, minlength=2 * len(node)).view(-1, 2)
     return [
-        *(graph.degree(node).log1p(), heads.log1p(), heads == 0, graph.count(node, rel).log1p()),
+        *(graph.degree(node).log1p(), heads.log1p(), heads == 0),
+        *(_room(graph, inverse, heads), graph.count(node, rel).log1p()),
         *_fit(graph, fit, node, inverse),
         *(node == head, *linked.log1p().t()),
         *(graph.degree(head).log1p(), answers.log1p(), answers == 0),
@@ -198,6 +216,7 @@ def query_features(graph: GraphIndex, fit: Tensor, short: Shortlist, x: Tensor) 
     peaks = ("total", "rule_best", "score", "reverse_score", "best_fit")
     columns = [
         *(graph.degree(head).log1p(), answers.log1p(), (answers == 0).float()),
+        _room(graph, rel, answers),
         *_fit(graph, fit, head, rel),
         *(_mean_and_max(x[:, COLUMNS.index(name)].contiguous(), segments)[1] for name in peaks),
     ]

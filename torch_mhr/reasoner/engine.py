@@ -83,7 +83,9 @@ class Engine:
             types = where(takes[relation + self.sizes[1] * (not as_tail)]).tolist()
         return self.vocabulary.entity(name, types)
 
-    def named(self, answers: Answers, index: Tensor, most_paths: int) -> list[Answer]:
+    def named(
+        self, answers: Answers, index: Tensor, most_paths: int, swept: bool = False
+    ) -> list[Answer]:
         """The answers at `index`, each with a few distinct paths."""
         reached, query, node = answers.reached, answers.query[index], answers.node[index]
         head, rel = pick(answers.head, query), pick(answers.rel, query)
@@ -93,7 +95,7 @@ class Engine:
         found = best_walks(
             self.predictor.graph, answers.ends, path, pick(slot, path), head, 4 * most_paths + 2
         )
-        probability = self.predictor.probability(answers, index)
+        probability = self.predictor.probability(answers, index, swept)
         columns = (
             map(self.namer.entity, node.tolist()),
             answers.score[index].tolist(),

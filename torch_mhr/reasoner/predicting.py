@@ -171,14 +171,14 @@ def discover(engine: Engine, relation: Any, options: PredictOptions) -> list[Fac
         for facts in engine.held_out.values():
             offered[facts.stated(answers.head, answers.rel, answers.query, answers.node)] = False
         index = answers.top(min(options.top, engine.sizes[0]), offered)
-        merit = engine.predictor.probability(answers, index)
+        merit = engine.predictor.probability(answers, index, swept=True)
         merit = answers.score[index] if merit is None else merit
         order = merit.argsort(descending=True, stable=True)[: options.top]
         order = order[merit[order] > (best[-1][0] if len(best) == options.top else -math.inf)]
         if len(order) == 0:
             continue
         starts = map(engine.namer.entity, answers.head[answers.query[index[order]]].tolist())
-        named = engine.named(answers, index[order], options.paths)
+        named = engine.named(answers, index[order], options.paths, swept=True)
         for value, start, answer in zip(merit[order].tolist(), starts, named, strict=True):
             ends = (answer.entity, start) if flipped else (start, answer.entity)
             best.append((value, Fact(ends[0], engine.namer.relations[number], ends[1], answer)))

@@ -13,7 +13,7 @@ METHODS: dict[str, dict[str, Any]] = {
         "entity_embeddings": False,
         "num_rollouts": 16,
         "dropout": 0.0,
-        "hop_penalty": 0.0,
+        "hop_penalty": 0.3,
         "worth_trying": False,
     },
     "rl-mhr": _ON_POLICY,

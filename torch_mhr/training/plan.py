@@ -1,5 +1,7 @@
 """Settings from a graph's statistics, never from its name; and whether they fit in memory."""
 
+import math
+import timeit
 from typing import Any
 
 import psutil
@@ -8,7 +10,7 @@ from torch import Tensor
 
 from torch_mhr.data.index import GraphIndex
 from torch_mhr.errors import InputError
-from torch_mhr.kge.pretraining import fill_in
+from torch_mhr.kge.pretraining import fill_in, is_dense
 from torch_mhr.kge.scorer import spaced
 from torch_mhr.settings import FitSettings, ScorerSettings, WalkerSettings
 from torch_mhr.training.methods import METHODS
@@ -80,6 +82,24 @@ def plan_walker(
     if settings.inductive:
         plan |= {"entity_embeddings": False, "structure": True}
     return WalkerSettings().updated(plan | own)
+
+
+def plan_scorer(
+    settings: FitSettings, train: Tensor, num_nodes: int, seconds: float
+) -> ScorerSettings:
+    """On a large, dense graph, the widest ComplEx that `seconds` can train for ten epochs."""
+    plan: dict[str, Any] = {}
+    large = 2048 < num_nodes <= 200_000 and is_dense(train.size(1), num_nodes)
+    if settings.scorer == "complex" and large and seconds < math.inf:
+        block = torch.ones(1024, 1024, device=train.device)
+        fastest = min(timeit.repeat(lambda: float((block @ block)[0, 0]), number=1, repeat=3))
+        # A unit of width costs an example 12 operations a rival, at about half the peak rate.
+        width = seconds * (1024**3 / fastest) / (10 * 2 * train.size(1) * 2048 * 12)
+        plan["hidden_channels"] = int(min(max(width // 32 * 32, 64), 320))
+        plan["relation_weight"] = 0.25 * (
+            width >= 192
+        )  # it costs a narrow model more than it gives
+    return ScorerSettings().updated(plan | settings.scorer_settings)
 
 
 def check_memory(

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from torch_mhr.data.index import Facts
 from torch_mhr.optim import Budget, Journal, MixedOptimizer, seeded, train
-from torch_mhr.optim.distributed import agree
 from torch_mhr.ranking.answers import Answerer
 from torch_mhr.ranking.evaluation import distinct_queries
 from torch_mhr.ranking.features import COLUMNS
@@ -28,11 +27,11 @@ from torch_mhr.segments import (
 )
 from torch_mhr.storage import Tensors, under_prefix, with_prefix
 
-FEWEST_TRIPLES = 50
-"""With fewer validation triples the ranker stays the fixed mix."""
+FEWEST_ANSWERS = 50
+"""With fewer shortlisted validation answers, two a triple, the ranker stays the fixed mix."""
 MOST_QUERIES = 24_000
-_RANDOM_EVERY = 8  # one query in this many pairs a random entity with a relation
-_BATCH = 64
+_RANDOM_EVERY = 8  # a random entity is paired with a relation for each so many queries
+_BATCH, _EPOCHS = 64, 8
 
 
 class Examples(NamedTuple):
@@ -43,7 +42,7 @@ class Examples(NamedTuple):
     real: Tensor  # whether the query comes from a validation triple
     length: Tensor  # of its shortlist
     x: Tensor  # [candidates, features]
-    fold: Tensor  # for a validation answer, its fold; otherwise -1
+    fold: Tensor  # less FOLDS unless the candidate is a validation answer
 
 
 def collect(answerer: Answerer, val: Tensor, until: float, journal: Journal, seed: int) -> Examples:
@@ -80,7 +79,7 @@ def collect(answerer: Answerer, val: Tensor, until: float, journal: Journal, see
             assert answers.shortlist is not None and answers.x is not None and answers.z is not None
             heads, rels, segments, _, node, _ = answers.shortlist
             triples = torch.stack([segments.spread(heads), segments.spread(rels), node])
-            fold = fold_of(triples).where(truth.has(*triples), -1)
+            fold = fold_of(triples) - FOLDS * ~truth.has(*triples)
             own = rels, answers.z, real[block][answers.part], segments.ptr.diff()
             parts.append(Examples(*own, answers.x, fold))
         state["searched"] = block.stop
@@ -111,16 +110,17 @@ class RankerFit:
     def loss(self, index: Tensor) -> Tensor:
         segments, scores, fold = self._scores(pick(self.useful, index.to(self.useful.device)))
         member, true = torch.arange(FOLDS, device=fold.device), where(fold >= 0)
-        wrong = scores.index_fill(0, true, -1e4).flatten()
+        # To a member, the answers of its own fold are wrong like any unknown fact, so that they
+        # stand exactly where test answers do.
+        right = (fold[:, None] >= 0) & (fold[:, None] != member)
+        wrong = scores.masked_fill(right, -1e4).flatten()
         group = (segments.row[:, None] * FOLDS + member).flatten()
         rivals = segment_logsumexp(wrong, group, len(index) * FOLDS).view(-1, FOLDS)
         gaps = pick(rivals, pick(segments.row, true)) - pick(scores, true)
-        fitted = F.softplus(gaps) * (pick(fold, true)[:, None] != member)
-        decay = DECAY * self.ranker.rel_bias.square().sum() + DECAY2 * (
-            self.ranker.lin1.weight.square().sum()
-            + self.ranker.lin2.square().sum()
-            + self.ranker.lin3.square().sum()
-        )
+        fitted = F.softplus(gaps) * pick(right, true)
+        ranker = self.ranker
+        layers = ranker.lin1.weight, ranker.lin2, ranker.lin3
+        decay = ranker.rel_bias.square().sum() + sum(w.square().sum() for w in layers) / 2
         return fitted.sum() / len(index) + decay / len(self.useful)
 
     def reciprocal_ranks(self, queries: Tensor) -> Tensor:
@@ -144,21 +144,15 @@ class RankerFit:
             with torch.no_grad():
                 segments, scores, fold = self._scores(queries)
             size = len(queries)
-            # A member that is not fitted on the query's leading answer judges the whole query.
-            answer = where(fold >= 0)
-            leading = answer[segment_topk(scores[answer].mean(1), segments.row[answer], size, 1)]
-            member = (queries % FOLDS).index_copy(0, segments.row[leading], fold[leading])
-            score = scores[arange_like(fold), segments.spread(member)]
-            score = score - segments.spread(segment_logsumexp(score, segments.row, size))
+            totals = [segment_logsumexp(own, segments.row, size) for own in scores.t()]
+            scores = scores - segments.spread(torch.stack(totals, dim=1))
+            score = scores[arange_like(fold), fold % FOLDS]
             top = segment_topk(score, segments.row, size, 10)
             row = pick(segments.row, top)
             first = score[top] == pick(segment_max(score, segments.row, size), row)
             columns.append((score[top], queries[row], fold[top] >= 0, 0.1 + 0.9 * first))
         score, query, true, weight = (torch.cat(column) for column in zip(*columns, strict=True))
         calibrator.fit_scores(score, query, examples.z, examples.rel, true, weight)
-
-
-DECAY, DECAY2, LR, EPOCHS = 1.0, 0.5, 0.01, 8
 
 
 def fit_ranker(
@@ -171,9 +165,8 @@ def fit_ranker(
 ) -> None:
     """Fits `ranker`, with the inputs named in `unused` switched off, and then its calibrator."""
     job = RankerFit(ranker, examples)
-    # Processes search the same queries, but must not part ways over a rounding difference.
-    useful = -agree(-len(job.useful))
-    if int((examples.fold >= 0).sum()) >= FEWEST_TRIPLES:
+    useful = len(job.useful)
+    if int((examples.fold >= 0).sum()) >= FEWEST_ANSWERS:
         sample = examples.x[:: math.ceil(len(examples.x) / 200_000)]
         ranker.mean, ranker.scale = sample.mean(0), 1 / sample.std(0).clamp(min=0.25)
         ranker.scale[[COLUMNS.index(name) for name in unused]] = 0
@@ -182,11 +175,11 @@ def fit_ranker(
         train(
             "ranker",
             ranker,
-            MixedOptimizer(network, LR),
+            MixedOptimizer(network, 0.01),
             job.loss,
             examples=useful,
             batch_size=_BATCH,
-            budget=Budget(budget.until, min(max(EPOCHS * useful // _BATCH, 300), budget.steps)),
+            budget=Budget(budget.until, min(max(_EPOCHS * useful // _BATCH, 300), budget.steps)),
             journal=journal,
             seed=seed,
             validate=job.validate,

@@ -13,11 +13,11 @@ from torch_mhr.data import Vocabulary, split_triples
 from torch_mhr.data.index import Facts, with_inverses
 from torch_mhr.kge import Scorer
 from torch_mhr.kge.models import Bilinear
-from torch_mhr.kge.pretraining import Pretraining
+from torch_mhr.kge.pretraining import Pretraining, is_dense
 from torch_mhr.kge.scorer import spaced
 from torch_mhr.metrics import summarize
 from torch_mhr.optim import Budget, Journal, seeded, train
-from torch_mhr.optim.distributed import sparse_gradients_work
+from torch_mhr.optim.distributed import agree, sparse_gradients_work
 from torch_mhr.ranking.answers import Answerer
 from torch_mhr.ranking.evaluation import distinct_queries, rank_triples
 from torch_mhr.ranking.features import DIRECT_LINK, relation_fit
@@ -121,8 +121,10 @@ class Fit:
     def pretrain(self) -> KGEModel:
         """Trains the scorer and, while its share of the time lasts, tries other penalties."""
         settings, journal = self.settings, self.journal
-        until = self._deadline("scorer", 0.35 if self.guided else 0.2)
-        own = ScorerSettings().updated(settings.scorer_settings)
+        counts = self.guided and is_dense(self.train.size(1), self.sizes[0])
+        until = self._deadline("scorer", 0.5 if counts else 0.2)
+        planned = plan.plan_scorer(settings, self.train, self.sizes[0], until - journal.now())
+        own = ScorerSettings(**journal.notes.setdefault("scorer plan", agree(asdict(planned))))
         triples, wanted = self.train, self._of_wanted(self.train)
         if self.wanted:  # a rare relation would hardly be seen otherwise
             repeats = min(triples.size(1) // (2 * wanted.size(1)), 10)
@@ -163,7 +165,7 @@ class Fit:
 
     def train_walker(self, walker: MHRWalker, spare: float) -> None:
         settings, examples = self.settings, self._queries(self._of_wanted(self.train))
-        most = int(min(max(self.total / 2, 32), 500))
+        most = int(min(max(self.total * 2, 32), 1500 if settings.minutes else 300))
         val = self._queries(self.val[:, spaced(self.val.size(1), most, self.val.device)])
         known = Facts(self.val, walker.graph.num_nodes, self.sizes[1])
 
@@ -189,7 +191,7 @@ class Fit:
                 journal=self.journal,
                 seed=settings.seed,
                 validate=validate if val.size(1) else None,
-                validations=6 if stage == "walker" else 1,
+                validations=5 if stage == "walker" else 1,
             )
         if not self.guided and val.size(1) and "pooling" not in settings.walker_settings:
             scores = {}

@@ -164,7 +164,7 @@ class Episode:
                 table = torch.cat([table, self.ends])
 
         logit = net.match(x, net.to_rel, self.policy.rel_emb.weight, segments, rel)
-        logit += net.match(x, net.to_entity, table, segments, col)
+        logit = logit + net.match(x, net.to_entity, table, segments, col)
         if self.settings.structure:
             back, back_row = leading_to(prefixes.previous)
             spread, homing, backing = F.linear(x, *net.to_extra).t().contiguous()

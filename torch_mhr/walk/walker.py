@@ -280,7 +280,9 @@ class MHRWalker(nn.Module):
         hide = triples[2] if self.graph.has(*triples).any() else None
         ranks, was_training = [triples.new_zeros(0).float()], self.training
         self.eval()
-        for part, ends in self.search(triples[0], triples[1], beam_size, skip_known=True, hide=hide):
+        for part, ends in self.search(
+            triples[0], triples[1], beam_size, skip_known=True, hide=hide
+        ):
             asked = torch.arange(part.stop - part.start, device=triples.device)
             reached = Reached.pool(ends, len(asked), self.graph.num_nodes)
             real = reached.node < self.num_nodes
