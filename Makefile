@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Naming torch's version here, and not just in the constraints, lets pip pick a CPU build of it.
 INSTALL := -m pip install --quiet -c constraints.txt torch==2.13.0
 
 .PHONY: demo test lint docs test-scatter

@@ -27,14 +27,14 @@ SMALL = ("UMLS", "Kinship", "Nations", "Countries-S3", "demo")
 RUNS: dict[str, dict[str, Any]] = {
     "FB15k-237 guided 20": {},
     "FB15k-237 guided 5": {},
-    "WN18RR guided 10": {},
-    "NELL-995-2818 guided 10": {},
+    "WN18RR guided 8": {},
+    "NELL-995-2818 guided 8": {},
     **{f"{graph} guided 1 seed{seed}": {"seed": seed} for graph in SMALL[:2] for seed in range(3)},
     **{f"{graph} guided 0.5": {} for graph in SMALL[2:]},
     "FB15k-237/10 guided 0.5": {},
     "WN18RR/2 guided 0.5": {},
     "WN18RR_v1 guided 3": {"inductive": True},
-    "fb237_v1 guided 3": {"inductive": True},
+    "fb237_v1 guided 1.5": {"inductive": True},
     "FB15k-237 rl-mhr 15": {},
     "UMLS rl-mhr 1": {},
 }
@@ -123,7 +123,7 @@ def measure(name: str, folder: Path | None, keep: Path | None) -> None:
         for part in ("walker",) if split != "test" else ("walker", "scorer"):
             row[part] = summary(reasoner.evaluate(split, part))
         row["unanswerable"] = unanswerable(reasoner)
-        if float(minutes) >= 10:
+        if float(minutes) >= 8:
             row["misses"] = misses(reasoner)
     common.record("accuracy", name, **row)
     if name == "FB15k-237 guided 20":

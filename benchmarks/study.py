@@ -19,8 +19,8 @@ from torch_mhr.training.run import within
 
 # Hops, walker steps, scorer steps and seeds.
 GRAPHS = {
-    "UMLS": (2, 400, 400, 3),
-    "Kinship": (2, 400, 400, 3),
+    "UMLS": (2, 250, 300, 3),
+    "Kinship": (2, 250, 300, 3),
     "FB15k-237": (3, 1600, 3500, 1),
     "WN18RR": (3, 4000, 2000, 1),
     "NELL-995-2818": (3, 2400, 2000, 1),

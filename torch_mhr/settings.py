@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
+from numbers import Integral, Real
 from typing import Any, Literal, Self, get_args, get_origin
 
 from torch_mhr.errors import InputError
@@ -21,7 +22,7 @@ def check_choice(what: str, value: Any, choices: Collection[Any]) -> None:
 def check_number(
     name: str, value: Any, low: float, high: float = math.inf, whole: bool = True
 ) -> None:
-    kind = int if whole else (int, float)
+    kind: Any = Integral if whole else Real
     if isinstance(value, bool) or not isinstance(value, kind) or not low <= value <= high:
         span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise InputError(f"{name} must be a {'whole ' * whole}number {span}, not {value!r}")
@@ -45,6 +46,7 @@ class Settings:
             elif "range" in spec.metadata and not (value is None and type(None) in kinds):
                 low, high = spec.metadata["range"]
                 check_number(spec.name, value, low, high, whole=int in kinds)
+                object.__setattr__(self, spec.name, kinds[0](value))  # NumPy's numbers too
 
     @classmethod
     def names(cls) -> list[str]:
@@ -172,8 +174,12 @@ class FitSettings(Settings):
             names = [value] if isinstance(value, str | int) else value
             names = [tuple(each) if isinstance(each, list) else each for each in names]
             object.__setattr__(self, name, tuple(names))
-        WalkerSettings().updated(self.walker_settings)
-        ScorerSettings().updated(self.scorer_settings)
+        for name, kind in (
+            ("walker_settings", WalkerSettings),
+            ("scorer_settings", ScorerSettings),
+        ):
+            checked = kind().updated(getattr(self, name))
+            object.__setattr__(self, name, {k: getattr(checked, k) for k in getattr(self, name)})
         if self.minutes is not None and self.steps is not None:
             raise InputError("give minutes or steps, not both")
         if self.inductive and self.walker_settings.get("entity_embeddings"):

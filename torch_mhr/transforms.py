@@ -10,6 +10,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
 from torch_mhr.data import Vocabulary, load_kg
+from torch_mhr.data.pyg import source_relations
 from torch_mhr.errors import InputError
 from torch_mhr.reasoner import Reasoner
 from torch_mhr.settings import check_number
@@ -84,13 +85,8 @@ class AddPredictedEdges(BaseTransform):
                 _append(store, own.flip(0) if flipped else own, chance[rel == number])
             return data
         # A graph that holds its inverses, or numbers its relations its own way, stays so.
-        own_ids = "inverse_names" in graph and "inverse_names" not in data
-        ids = [names.relation_id(r) if own_ids else r for r in rel.tolist()]
-        _append(data, ends, chance, edge_type=torch.tensor(ids).long())
-        if own_ids:
-            inverse = {r: int(name) for name, r in names.inverse_names.items()}
-            ids = [inverse[r] for r in rel.tolist()]
-            _append(data, ends.flip(0), chance, edge_type=torch.tensor(ids).long())
+        for ids, pairs in zip(source_relations(graph, data), (ends, ends.flip(0)), strict=False):
+            _append(data, pairs, chance, edge_type=torch.tensor(ids)[rel])
         return data
 
 

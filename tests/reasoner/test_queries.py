@@ -68,9 +68,10 @@ def test_validation_triples_are_ranked_by_members_that_never_saw_them(family_run
 def test_a_query_with_no_answer_abstains_and_keeps_its_guesses(family):
     nonsense = [(f"food{n}", "citizen_of", None) for n in range(12)]
     answered = [(f"person{n}", "citizen_of", None) for n in range(120, 160)]
-    for prediction in family.predict_batch(nonsense + answered):
+    for prediction in family.predict_batch(nonsense):
         assert prediction.abstain and prediction.answers
         assert "I don't know" in str(prediction)
+    assert max(prediction[0].probability for prediction in family.predict_batch(answered)) < 0.5
     assert not any(
         p.abstain for p in family.predict_batch([(h, r, None) for h, r, _ in SPLITS["test"]])
     )

@@ -3,12 +3,15 @@
 import pytest
 import torch
 from torch_geometric.data import HeteroData
+from torch_geometric.datasets import FB15k_237, RelLinkPredDataset, WordNet18RR
 from torch_geometric.transforms import ToUndirected
 
+from tests.data.helpers import write
 from tests.data.ogb_folders import import_linkproppred, make_biokg, make_wikikg2
-from tests.graphs import QUICK, family_splits
-from torch_mhr import Reasoner, load_kg
+from tests.graphs import QUICK, family_splits, random_triples
+from torch_mhr import MHRWalker, Reasoner, load_kg
 from torch_mhr.data import split_triples
+from torch_mhr.data.graph import all_triples
 from torch_mhr.transforms import AddEmbeddings, AddPredictedEdges
 
 CITIZEN = "person", "citizen_of", "country"
@@ -105,3 +108,31 @@ def test_ogb_ranks_equal_its_own_evaluators(name, make, tmp_path):
         theirs = evaluator.eval({"y_pred_pos": scores[:, 0], "y_pred_neg": scores[:, 1:]})
         for metric in ("mrr", "hits@1", "hits@3"):
             assert result[side][metric] == pytest.approx(theirs[f"{metric}_list"].mean().item())
+
+
+@pytest.mark.parametrize("kind", ["FB15k_237", "WordNet18RR", "RelLinkPredDataset"])
+def test_pygs_datasets_are_walked_without_held_out_edges_or_doubled_inverses(kind, tmp_path):
+    relations = list(WordNet18RR.edge2id)[:3]
+    triples = list(dict.fromkeys(random_triples(20, 3, 120)))
+    raw = tmp_path / "FB15k-237" / "raw"
+    for name, part in (("train", triples[20:]), ("valid", triples[:10]), ("test", triples[10:20])):
+        write(raw / f"{name}.txt", [(h, relations[r], t) for h, r, t in part])
+    write(raw / "entities.dict", [(n, n) for n in range(20)])
+    write(raw / "relations.dict", list(enumerate(relations)))
+    if kind == "FB15k_237":
+        source = load_kg(**{s: FB15k_237(raw.parent, s) for s in ("train", "val", "test")})
+    elif kind == "WordNet18RR":
+        source = WordNet18RR(raw.parent)[0]
+    else:
+        source = RelLinkPredDataset(tmp_path, "FB15k-237")[0]
+
+    graph = MHRWalker(source, hidden_channels=4).graph
+    assert (graph.rel != graph.stop).sum() == 2 * len(triples[20:])
+    reasoner = Reasoner.fit(source, **QUICK | {"steps": 2})
+    assert reasoner.evaluate()["both"]["queries"] == 20
+    explanation = reasoner.explain(*split_triples(reasoner.data, "test")[:, 0].tolist())
+    used = {(s.head.id, s.relation.id, s.tail.id) for p in explanation.paths for s in p.steps}
+    marked = all_triples(source)[:, explanation.to_pyg().edge_mask > 0]
+    assert used and set(map(tuple, marked.t().tolist())) == used
+    out = AddPredictedEdges(reasoner, threshold=0, top=2)(source)
+    assert out.predicted_mask.sum() == (12 if kind == "RelLinkPredDataset" else 6)

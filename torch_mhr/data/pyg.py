@@ -82,6 +82,15 @@ def _fold_odd_relations(data: Data, argument: str) -> Data:
     return data
 
 
+def source_relations(graph: Data, source: Data) -> list[list[int]]:
+    """The id in ``source`` of each relation of ``graph``, then of its inverse if that was folded."""
+    own = list(range(graph.num_relations))
+    if "inverse_names" not in graph or "inverse_names" in source:
+        return [own]
+    inverses = {relation: int(name) for name, relation in graph.inverse_names.items()}
+    return [graph.relation_names if "relation_names" in graph else own, [inverses[r] for r in own]]
+
+
 def from_hetero(source: HeteroData, argument: str) -> Data:
     """Each edge type becomes a relation, and the node types are numbered one after another."""
     ends = {

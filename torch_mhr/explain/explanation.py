@@ -13,6 +13,7 @@ from torch_geometric.explain import Explanation as PyGExplanation
 from torch_geometric.explain import HeteroExplanation
 
 from torch_mhr.data import Vocabulary, load_kg
+from torch_mhr.data.pyg import source_relations
 from torch_mhr.errors import InputError, UnknownNameError
 from torch_mhr.explain import picture
 from torch_mhr.explain.results import Entity, Fact, Path, Step
@@ -109,13 +110,17 @@ class Explanation(Fact):
         data = self.source() if data is None and self.source else data
         if not isinstance(data, Data | HeteroData):
             raise InputError(f"data must be a Data or a HeteroData, not {type(data).__name__}")
-        names = Vocabulary.from_data(load_kg(data))
+        graph = load_kg(data)
+        names = Vocabulary.from_data(graph)
         weights: dict[Step, float] = {}
         for path in reversed(self.paths):
             share = torch.tensor(path.log_prob - self.paths[0].log_prob).exp().clamp(min=1e-6)
             weights |= dict.fromkeys(path.steps, float(share))
         if isinstance(data, Data):
-            mask = _mask(data, data.edge_type, weights, names)
+            own = torch.tensor(source_relations(graph, data)[0], device=data.edge_type.device)
+            kinds = torch.full((int(data.edge_type.max().maximum(own.max())) + 1,), -1).to(own)
+            kinds[own] = torch.arange(len(own), device=own.device)
+            mask = _mask(data, kinds[data.edge_type], weights, names)
             edges = {"edge_index": data.edge_index, "edge_type": data.edge_type}
             return PyGExplanation(**edges, edge_mask=mask, num_nodes=names.num_entities)
         out, starts = HeteroExplanation(), _type_starts(names)
@@ -150,8 +155,7 @@ def _mask(
         except UnknownNameError:
             continue  # this graph lacks the edge
         if isinstance(kind, Tensor):
-            named = step.relation.id if isinstance(step.relation.id, int) else relation[0]
-            same = kind == named
+            same = kind == relation[0]
         else:
             same = torch.tensor(names.relation(kind) == relation, device=head.device)
         on_path = same & (head == ends[0]) & (tail == ends[1])

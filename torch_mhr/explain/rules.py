@@ -116,7 +116,7 @@ def _join(
         distinct, which = node.unique(return_inverse=True)
         fan = pick(graph.count(distinct, torch.full_like(distinct, rel)), which)
         cost = segment_sum(fan, origin, kept).cumsum(0)
-        kept = max(int((cost <= MOST_PAIRS).sum()), min(kept, 8))
+        kept = max(int((cost <= MOST_PAIRS).sum()), min(kept, 2))
         origin, node = origin[origin < kept], node[origin < kept]
         segments, node = graph.answers(node, torch.full_like(node, rel))
         keys = (segments.spread(origin) * size + node).unique()

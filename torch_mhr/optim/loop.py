@@ -71,7 +71,6 @@ def train(
     seed: int,
     validate: Callable[[], float] | None = None,
     validations: int = 8,
-    patience: float = math.inf,
 ) -> float | None:
     """Trains `model` and leaves it with its best weights; returns their validation score.
 
@@ -82,9 +81,8 @@ def train(
         stage: The name under which the journal keeps this stage.
         loss: Maps the numbers of a batch's examples to their loss.
         validate: Scores the model, higher being better, at `validations` even intervals.
-        patience: Ends the stage after this many validations without a gain.
     """
-    fresh = {"step": 0, "start": journal.now(), "checks": 0, "stale": 0, "best": None, "pause": 0}
+    fresh = {"step": 0, "start": journal.now(), "checks": 0, "best": None, "pause": 0}
     state = journal.notes.setdefault(stage, fresh)
     best = _restore(stage, model, optimizer, journal)
     task: nn.Module = _Task(model, loss)
@@ -137,14 +135,13 @@ def train(
                     with torch.no_grad():
                         score = agree(validate())
                     model.train()
-                    state["stale"] += 1
                     if state["best"] is None or score >= state["best"]:
-                        state["best"], state["stale"] = score, 0
+                        state["best"] = score
                         best.clear()
                         best.update(_copied(model))
                 state["pause"] = journal.now() - began
                 journal.log(stage=stage, step=state["step"], loss=value.item(), mrr=score)
-                state["done"] = fraction >= 1 or state["stale"] >= patience
+                state["done"] = fraction >= 1
             if not state.get("done"):
                 journal.checkpoint(snapshot)
 

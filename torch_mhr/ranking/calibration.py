@@ -57,13 +57,13 @@ class Calibrator(nn.Module):
 
     def fit_gate(self, z: Tensor, rel: Tensor, real: Tensor) -> None:
         self.mean, self.scale = z.mean(0), 1 / z.std(0).clamp(min=0.1)
-        weight = len(real) / 2 / torch.where(real, real.sum(), (~real).sum())
+        odds = (real.sum() / (~real).sum()).log()
 
         def loss() -> Tensor:
-            logit = self._realism(z, rel)
-            return F.binary_cross_entropy_with_logits(logit, real.float(), weight, reduction="sum")
+            logit = self._realism(z, rel) + odds
+            return F.binary_cross_entropy_with_logits(logit, real.float(), reduction="sum")
 
-        _minimise(loss, [self.gate_in, self.gate_rel, self.gate_out, self.gate_bias], 4.0)
+        _minimise(loss, [self.gate_in, self.gate_rel, self.gate_out, self.gate_bias], 2.0)
 
     def fit_scores(
         self, score: Tensor, query: Tensor, z: Tensor, rel: Tensor, true: Tensor, weight: Tensor

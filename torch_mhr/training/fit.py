@@ -136,6 +136,13 @@ def fit(
         raise InputError("this run uses a scorer of your own: pass the KGEModel as scorer")
     if own_scorer is not None and settings.inductive:
         raise InputError("an inductive reasoner takes no scorer")
+    if reward is not None and settings.method == "guided":
+        raise InputError('guided training uses no reward; pass method="rl-mhr" to use your own')
+    if own_scorer is not None and not torch.equal(data.fact_mask, data.train_mask):
+        log.warning(
+            "fit held out some of the triples. If your scorer was trained on them, its metrics "
+            "and probabilities are inflated: pass the splits that the scorer was trained with."
+        )
     if own_scorer and out and settings.method == "guided" and describe(own_scorer) is None:
         raise unsavable(own_scorer)
     if settings.minutes is None and settings.steps is None:

@@ -52,7 +52,7 @@ def collect(answerer: Answerer, val: Tensor, until: float, journal: Journal, see
     head, rel, _ = distinct_queries(val, graph.num_relations)
     with seeded(seed, "examples"):
         order = torch.randperm(len(head))[:MOST_QUERIES].to(head.device)
-        copied = order[: max(len(order) // _RANDOM_EVERY, 1000)]
+        copied = order.repeat(4)[: max(len(order) // _RANDOM_EVERY, 1000)]
         anyone = torch.randint(graph.num_nodes, copied.shape).to(head.device)
         head, rel = torch.cat([head[order], anyone]), torch.cat([rel[order], rel[copied]])
         real = arange_like(head) < len(order)
