@@ -5,11 +5,7 @@ import time
 from benchmarks import common
 from torch_mhr import kge
 
-RUNS = {
-    "FB15k-237 complex": 4,
-    "FB15k-237 conve": 10,
-    **{f"UMLS {name}": 0.25 for name in ("complex", "conve", "distmult", "rotate", "transe")},
-}
+RUNS = {"FB15k-237 complex": 4, "FB15k-237 conve": 10}  # minutes
 
 
 def main() -> None:

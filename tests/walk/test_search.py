@@ -10,6 +10,7 @@ from tests.graphs import directed, graph_of, random_triples
 from tests.walk.oracle import Oracle, sharpen
 from torch_mhr import MHRWalker
 from torch_mhr.data.index import GraphIndex
+from torch_mhr.errors import InputError
 from torch_mhr.walk import search
 from torch_mhr.walk.reach import Reach, distances
 
@@ -94,3 +95,14 @@ def test_distances_and_reach_match_networkx(seed):
     exact, limited = (Reach(graph, nodes[:1], 3, nodes[:1] - 1, limit) for limit in (999, 2))
     assert torch.equal(exact.within(3, 0 * nodes, nodes), expected <= 3)
     assert limited.within(3, 0 * nodes, nodes)[expected <= 3].all()
+
+
+def test_a_beam_past_the_limit_is_refused():
+    walker = MHRWalker(
+        graph_of([(0, 0, n) for n in range(1, 9000)]),
+        hidden_channels=2,
+        num_layers=1,
+        max_actions=None,
+    )
+    with pytest.raises(InputError, match="lower beam_size"):
+        walker(torch.tensor([0]), torch.tensor([0]), beam_size=10_000)

@@ -72,7 +72,8 @@ def fit(
     ] = None,
     preset: Annotated[str | None, Option(help="A named set of settings, such as paper.")] = None,
     set_: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other setting.")
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Any other setting; null for None."),
     ] = None,
     device: shared.Device = None,
     valid: shared.Split = None,

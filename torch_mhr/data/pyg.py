@@ -83,7 +83,7 @@ def _fold_odd_relations(data: Data, argument: str) -> Data:
 
 
 def source_relations(graph: Data, source: Data) -> list[list[int]]:
-    """The id in ``source`` of each relation of ``graph``, then of its inverse if that was folded."""
+    """The ids in ``source`` of ``graph``'s relations, then of their inverses if folded."""
     own = list(range(graph.num_relations))
     if "inverse_names" not in graph or "inverse_names" in source:
         return [own]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_mhr.data.index import GraphIndex
+from torch_mhr.errors import InputError
 from torch_mhr.metrics import check_scores
 from torch_mhr.segments import (
     compact,
@@ -25,6 +26,7 @@ from torch_mhr.walk.reach import Reach
 # Smaller chunks stay in a CPU's cache; a GPU wants large ones.
 _CHUNK_ACTIONS = {"cpu": 2**20}
 _ACCELERATOR_ACTIONS = 2**24
+MOST_ACTIONS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -179,8 +181,14 @@ def search(
         chosen = torch.cat(kept).unique()
         if len(chosen) == 0:
             break
-        if size > 1 and _cost(graph, pick(actions.dest, chosen)) > most:
+        cost = _cost(graph, pick(actions.dest, chosen))
+        if size > 1 and cost > most:
             raise _TooLargeError
+        if size == 1 and cost > MOST_ACTIONS:
+            raise InputError(
+                f"one step of one query would weigh {cost:,} actions, past the limit of "
+                f"{MOST_ACTIONS:,}: lower beam_size or max_actions"
+            )
         prefixes = episode.advance(prefixes, actions, chosen)
     return Ends(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
