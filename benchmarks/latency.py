@@ -74,7 +74,7 @@ def measure(run: Path, folder: Path | None) -> None:
     row["pyg_test"] = 200 / timed(
         lambda: model.test(*sample[:, :200], batch_size=20_000, log=False)
     )
-    for name, count, beam in (("base", 200, 64), ("queries", 2000, 64), ("beam", 200, 640)):
+    for name, count, beam in (("base", 100, 64), ("queries", 1000, 64), ("beam", 100, 640)):
         row[name] = common.in_own_process(growth, run, queries[:count], beam)
     common.record("latency", "FB15k-237", **row)
 
@@ -105,7 +105,7 @@ def main() -> None:
         ["`torch-mhr predict`, beyond importing PyG", f"{row['cold_predict']:.2f} s"],
     ]
     common.publish("latency", common.markdown(["job", "measured"], rows))
-    labels = {"base": "200 queries, beam 64", "queries": "2,000 queries", "beam": "beam 640"}
+    labels = {"base": "100 queries, beam 64", "queries": "1,000 queries", "beam": "beam 640"}
     rows = [[label, f"{row[key][0]:.2f}", f"{row[key][1]:.2f}"] for key, label in labels.items()]
     common.publish("growth", common.markdown(["job", "seconds", "added peak GB"], rows))
 

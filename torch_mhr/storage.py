@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,16 +31,19 @@ def under_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path whose content replaces `path` once it is safely on disk."""
-    scratch = path.with_name(f".{path.name}.partial")
+    # A folder, so that whatever a killed writer left in it goes with the next write.
+    scratch = path.with_name(f".{path.name}.partial") / path.name
     try:
+        scratch.parent.mkdir(exist_ok=True)
         yield scratch
+        scratch.chmod(scratch.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
     except (OSError, SafetensorError) as error:
         raise InputError(f"cannot write {path}: {error}. Earlier files are unharmed.") from error
     finally:
-        scratch.unlink(missing_ok=True)
+        shutil.rmtree(scratch.parent, ignore_errors=True)
 
 
 def dump_tensors(path: Path, tensors: Mapping[str, Tensor], info: Any = None) -> None:

@@ -110,6 +110,7 @@ def test_a_run_is_never_overwritten_unasked_and_a_bad_folder_fails_first(family,
         raise AssertionError("the graph was loaded")
 
     family.save(tmp_path)
+    assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
     for attempt in (lambda: Reasoner.fit(never, out=tmp_path), lambda: family.save(tmp_path)):
         with pytest.raises(InputError, match="already holds a run"):
             attempt()
