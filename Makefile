@@ -20,7 +20,8 @@ NOTEBOOKS := $(patsubst %.ipynb,%.md,$(wildcard docs/notebooks/*.ipynb))
 
 # An error in a notebook fails the build.
 docs/notebooks/%.md: docs/notebooks/%.ipynb .venv/.dev $(shell find torch_mhr -name '*.py')
-	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/jupyter nbconvert --log-level WARN --execute --to markdown $<
+	PATH=$(CURDIR)/$(BIN):$$PATH PYTHONWARNINGS=ignore \
+		$(BIN)/jupyter nbconvert --log-level WARN --execute --to markdown $<
 
 docs: $(NOTEBOOKS)
 	$(BIN)/zensical build --strict --clean

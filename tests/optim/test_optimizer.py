@@ -15,7 +15,8 @@ from torch_mhr.optim import MixedOptimizer
         ("adagrad", True, torch.optim.Adagrad),
     ],
 )
-def test_steps_match_torchs_optimisers(rule, sparse, reference):
+def test_steps_match_torchs_optimisers(rule, sparse, reference, monkeypatch):
+    monkeypatch.setattr("torch_mhr.optim.optimizer._BLOCK", 3)
     ours = torch.nn.Embedding(20, 4, sparse=sparse)
     theirs = copy.deepcopy(ours)
     optimizers = MixedOptimizer(ours.parameters(), 0.1, rule), reference(theirs.parameters(), 0.1)

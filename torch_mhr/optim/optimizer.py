@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.adagrad import adagrad
 from torch.optim.adam import adam
 
+from torch_mhr.segments import offsets, pick
+
+_BLOCK = 8192
 _MOMENTS = {"adam": ("mean", "square"), "adagrad": ("square",)}
 
 
@@ -39,12 +43,18 @@ class MixedOptimizer(torch.optim.Optimizer):
         if not grad.is_sparse:
             _apply(rule, tables, grad.contiguous(), step, lr)
             return
-        grad = grad.coalesce()
-        index = grad.indices()[0]
-        rows = [table.index_select(0, index) for table in tables]
-        _apply(rule, rows, grad.values(), step, lr)
-        for table, changed in zip(tables, rows, strict=True):
-            table.index_copy_(0, index, changed)
+        # Summing and updating a block of rows at a time keeps them in the cache.
+        index, order = grad._indices()[0].sort(stable=True)
+        index, count = index.unique_consecutive(return_counts=True)
+        counts = count.split(_BLOCK)
+        sources = order.split(torch.stack([part.sum() for part in counts]).tolist())
+        for block, part, source in zip(index.split(_BLOCK), counts, sources, strict=True):
+            total = F.embedding_bag(source, grad._values(), offsets(part)[:-1], mode="sum")
+            rows = [pick(table, block) for table in tables]
+            _apply(rule, rows, total, step.clone(), lr)
+            for table, changed in zip(tables, rows, strict=True):
+                table.index_copy_(0, block, changed)
+        step += 1
 
 
 def _apply(rule: str, tables: list[Tensor], grad: Tensor, step: Tensor, lr: float) -> None:
