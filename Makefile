@@ -20,7 +20,7 @@ NOTEBOOKS := $(patsubst %.ipynb,%.md,$(wildcard docs/notebooks/*.ipynb))
 
 # An error in a notebook fails the build.
 docs/notebooks/%.md: docs/notebooks/%.ipynb .venv/.dev $(shell find torch_mhr -name '*.py')
-	PATH=$(CURDIR)/$(BIN):$$PATH PYTHONWARNINGS=ignore \
+	PATH=$(CURDIR)/$(BIN):$$PATH PYTHONWARNINGS=ignore OMP_NUM_THREADS=1 \
 		$(BIN)/jupyter nbconvert --log-level WARN --execute --to markdown $<
 
 docs: $(NOTEBOOKS)
