@@ -16,9 +16,11 @@ import torch
 from torch_geometric.data import Data
 
 from torch_mhr import load_kg
+from torch_mhr.data import Vocabulary
 
 RESULTS = Path(__file__).parent / "results"
 DOCS = Path(__file__).parents[1] / "docs"
+CACHE = Path(__file__).parents[1] / ".cache"
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -38,6 +40,14 @@ def graph(folder: Path | None, name: str) -> Data:
     if name == "NELL-995-2818":
         return load_kg(folder / "NELL-995", test=folder / "NELL-995" / "test_2818.txt")
     return load_kg(folder / name)
+
+
+def asked(name: str, data: Data) -> list[Any]:
+    """The relations to train on. As in MINERVA's split, NELL-995 asks about 12 of its 200."""
+    if not name.startswith("NELL"):
+        return []
+    names = Vocabulary.from_data(data)
+    return [names.relation_id(rel) for rel in data.edge_type[data.val_mask].unique().tolist()]
 
 
 def peak_gb() -> float:

@@ -1,4 +1,4 @@
-"""The time of each user-facing job, on a saved guided run of FB15k-237."""
+"""The time of each job that users call, on saved runs of the default method."""
 
 import statistics
 import subprocess
@@ -15,100 +15,111 @@ from torch_mhr import Reasoner, kge
 from torch_mhr.data import Vocabulary, split_triples
 
 COMMAND = [sys.executable, "-m", "torch_mhr"]
+# Minutes of fitting. Speed was tuned on the first alone.
+GRAPHS = {"FB15k-237": 20, "NELL-995-2818": 8, "demo": 0.5}
+QUERIES = 3000
+GROWTH = {"200 queries, beam 64": (200, 64), "2,000 queries": (2000, 64), "beam 640": (200, 640)}
 
 
-def command(*words: Any, runs: int = 1) -> float:
-    """The least wall time of a command."""
-    words = [str(word) for word in words]
-    return min(
-        timed(lambda: subprocess.run(words, capture_output=True, check=True)) for _ in range(runs)
-    )
+def command(*words: Any) -> float:
+    """A command's wall time."""
+    return timed(lambda: subprocess.run(list(map(str, words)), capture_output=True, check=True))
 
 
-def growth(run: Path, queries: list[tuple], beam_size: int) -> list[float]:
-    """Seconds for a stream of predictions, and the GB that it adds to the loaded run's peak."""
-    reasoner = Reasoner.load(run)
-    reasoner.predict(*queries[0])
-    before = common.peak_gb()
-    seconds = timed(lambda: sum(1 for _ in reasoner.predict_stream(queries, beam_size=beam_size)))
-    return [seconds, common.peak_gb() - before]
-
-
-def measure(run: Path, folder: Path | None) -> None:
-    row: dict[str, Any] = {
-        "load_kg": min(timed(lambda: common.graph(folder, "FB15k-237")) for _ in range(3))
-    }
-    reasoner = Reasoner.load(run)
-    data, generator = reasoner.data, torch.Generator().manual_seed(0)
-    names, test = Vocabulary.from_data(data), split_triples(data, "test")
-    sample = test[:, torch.randperm(test.size(1), generator=generator)[:1500]]
+def sample(reasoner: Reasoner) -> tuple[list[tuple], list[tuple]]:
+    """Random test triples by name, and the tail query and head query of each."""
+    names, test = Vocabulary.from_data(reasoner.data), split_triples(reasoner.data, "test")
+    order = torch.randperm(test.size(1), generator=torch.Generator().manual_seed(0))
     triples = [
         (names.entity_id(h), names.relation_id(r), names.entity_id(t))
-        for h, r, t in sample.t().tolist()
+        for h, r, t in test[:, order[: QUERIES // 2]].t().tolist()
     ]
-    queries = [query for h, r, t in triples for query in ((h, r, "?"), ("?", r, t))]
+    return triples, [query for h, r, t in triples for query in ((h, r, "?"), ("?", r, t))]
 
+
+def in_python(run: Path) -> dict[str, Any]:
+    reasoner = Reasoner.load(run)
+    triples, queries = sample(reasoner)
     reasoner.predict(*queries[-1])
     times = [timed(lambda query=query: reasoner.predict(*query)) for query in queries[:400]]
-    row |= {
-        "predict": statistics.median(times),
-        "predict_99": statistics.quantiles(times, n=100)[-1],
+    explain = [timed(lambda triple=triple: reasoner.explain(*triple)) for triple in triples[:40]]
+    result: dict[str, Any] = {}
+    return {
+        "predict": 1e3 * statistics.median(times),
+        "predict_99": 1e3 * statistics.quantiles(times, n=100)[-1],
+        "explain": 1e3 * statistics.median(explain),
+        "rules": timed(Reasoner.load(run).rules),
+        "evaluate": timed(lambda: result.update(reasoner.evaluate())),
+        **result["both"],
     }
-    row["explain"] = statistics.median(
-        timed(lambda t=t: reasoner.explain(*t)) for t in triples[:40]
-    )
-    row["rules"] = timed(Reasoner.load(run).rules)
-    row["evaluate"] = timed(reasoner.evaluate)
 
-    row["help"] = command(*COMMAND, "--help", runs=3)
-    one = command(*COMMAND, "predict", run, *queries[0], runs=3)
-    row["cold_predict"] = one - command(sys.executable, "-c", "import torch_geometric", runs=3)
+
+def on_the_command_line(run: Path) -> dict[str, float]:
+    queries = sample(Reasoner.load(run))[1]
+    jobs = (
+        (*COMMAND, "--help"),
+        (sys.executable, "-c", "import torch_geometric"),
+        (*COMMAND, "predict", run, *queries[0]),
+    )
+    rounds = [[command(*job) for job in jobs] for _ in range(3)]
+    helping, importing, one = map(min, zip(*rounds, strict=True))
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "queries.tsv"
         path.write_text("".join("\t".join(query) + "\n" for query in queries), encoding="utf-8")
         seconds = command(*COMMAND, "predict", run, "--queries", path, "--json")
-        row["batch"] = len(queries) / (seconds - one)
-
-    model = kge.pretrain("complex", data, steps=1)
-    row["ours_test"] = 2 * test.size(1) / timed(lambda: kge.evaluate(model, data))
-    row["pyg_test"] = 200 / timed(
-        lambda: model.test(*sample[:, :200], batch_size=20_000, log=False)
-    )
-    for name, count, beam in (("base", 100, 64), ("queries", 1000, 64), ("beam", 100, 640)):
-        row[name] = common.in_own_process(growth, run, queries[:count], beam)
-    common.record("latency", "FB15k-237", **row)
+    return {"help": helping, "cold": one - importing, "batch": len(queries) / (seconds - one)}
 
 
-def main() -> None:
-    parser = common.arguments(__doc__)
-    parser.add_argument("run", type=Path, help="a saved guided run of FB15k-237")
-    args = parser.parse_args()
-    if common.to_run("latency", ["FB15k-237"], args.only):
-        measure(args.run, args.data)
-    row = common.recorded("latency")["FB15k-237"]
-    ratio = row["ours_test"] / row["pyg_test"]
-    rows = [
-        [
-            "one `predict` on a loaded reasoner",
-            f"median {1e3 * row['predict']:.1f} ms; p99 {1e3 * row['predict_99']:.0f} ms",
-        ],
-        ["`predict --queries --json`, after start-up", f"{row['batch']:.0f} queries/s"],
-        ["`evaluate`, all 40,932 test queries", f"{row['evaluate']:.0f} s"],
-        ["`explain` of one triple", f"median {1e3 * row['explain']:.0f} ms"],
-        ["`rules` for all relations", f"{row['rules']:.0f} s"],
-        [
-            "filtered evaluation of ComplEx",
-            f"{row['ours_test']:,.0f} queries/s, {ratio:.0f}× `KGEModel.test`",
-        ],
-        ["`load_kg`", f"{row['load_kg']:.2f} s"],
-        ["`torch-mhr --help`", f"{row['help']:.2f} s"],
-        ["`torch-mhr predict`, beyond importing PyG", f"{row['cold_predict']:.2f} s"],
-    ]
-    common.publish("latency", common.markdown(["job", "measured"], rows))
-    labels = {"base": "100 queries, beam 64", "queries": "1,000 queries", "beam": "beam 640"}
-    rows = [[label, f"{row[key][0]:.2f}", f"{row[key][1]:.2f}"] for key, label in labels.items()]
-    common.publish("growth", common.markdown(["job", "seconds", "added peak GB"], rows))
+def without_a_run(folder: Path | None, name: str) -> dict[str, float]:
+    data = common.graph(folder, name)
+    model, test = kge.pretrain("complex", data, steps=1), split_triples(data, "test")
+    ours = 2 * test.size(1) / timed(lambda: kge.evaluate(model, data))
+    pygs = 100 / timed(lambda: model.test(*test[:, :100], batch_size=20_000, log=False))
+    loading = min(timed(lambda: common.graph(folder, name)) for _ in range(3))
+    return {"load_kg": loading, "complex": ours, "over_pyg": ours / pygs}
 
 
-if __name__ == "__main__":
-    main()
+def growth(run: Path, count: int, beam_size: int) -> dict[str, float]:
+    reasoner = Reasoner.load(run)
+    queries = sample(reasoner)[1][:count]
+    reasoner.predict(*queries[0])
+    seconds = timed(lambda: sum(1 for _ in reasoner.predict_stream(queries, beam_size=beam_size)))
+    return {"seconds": seconds, "gb": common.peak_gb()}
+
+
+def saved_run(folder: Path | None, name: str, runs: Path) -> Path:
+    run = runs / f"{name}-guided-{GRAPHS[name]}"
+    if not (run / "run.json").exists():
+        Reasoner.fit(common.graph(folder, name), minutes=GRAPHS[name], out=run, resume=True)
+    return run
+
+
+LINES = {
+    "one `predict` on a loaded reasoner, median ms": "{predict:.1f}",
+    "the same, 99th percentile": "{predict_99:.0f}",
+    "`predict --queries --json` after start-up, queries/s": "{batch:.0f}",
+    "`evaluate` on the test split, s": "{evaluate:.1f} for {queries:,} queries",
+    "`explain`, median ms": "{explain:.0f}",
+    "`rules` for all relations, s": "{rules:.1f}",
+    "filtered evaluation of ComplEx, queries/s": "{complex:,.0f}",
+    "the same, as a multiple of PyG's `KGEModel.test`": "{over_pyg:.0f}×",
+    "`load_kg`, s": "{load_kg:.2f}",
+    "`torch-mhr --help`, s": "{help:.2f}",
+    "`torch-mhr predict` beyond importing PyG, s": "{cold:.2f}",
+}
+
+
+def report(folder: Path | None, only: list[str], runs: Path) -> None:
+    for name in common.to_run("latency", list(GRAPHS), only):
+        run = saved_run(folder, name, runs)
+        row = common.in_own_process(in_python, run) | on_the_command_line(run)
+        common.record("latency", name, **row, **without_a_run(folder, name))
+    for name in common.to_run("growth", list(GROWTH), only):
+        run = saved_run(folder, "FB15k-237", runs)
+        common.record("growth", name, **common.in_own_process(growth, run, *GROWTH[name]))
+    results = common.recorded("latency")
+    rows = [[job, *(form.format(**row) for row in results.values())] for job, form in LINES.items()]
+    common.publish("latency", common.markdown(["job", *results], rows))
+    results = common.recorded("growth")
+    rows = [[name, f"{row['seconds']:.1f}", f"{row['gb']:.2f}"] for name, row in results.items()]
+    common.publish("growth", common.markdown(["job", "seconds", "the process's peak GB"], rows))

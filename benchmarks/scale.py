@@ -71,11 +71,10 @@ def load(size: str) -> None:
         common.record("scale", f"load {size}", seconds=common.timed(lambda: load_kg(path)))
 
 
-def main() -> None:
-    args = common.arguments(__doc__).parse_args()
+def report(only: list[str]) -> None:
     jobs = {"steps": steps, "load": load, "fit": fit}
     names = [f"{job} {size}" for job in jobs for size in SIZES if (job, size) != ("fit", "tenth")]
-    for name in common.to_run("scale", names, args.only):
+    for name in common.to_run("scale", names, only):
         common.in_own_process(jobs[name.split()[0]], name.split()[1])
     results = common.recorded("scale")
     lines = [
@@ -102,4 +101,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    report(common.arguments(__doc__).parse_args().only)

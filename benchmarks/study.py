@@ -15,15 +15,16 @@ from torch_geometric.data import Data
 from benchmarks import common, study_report
 from torch_mhr import Reasoner, kge
 from torch_mhr.data import Vocabulary, split_triples
+from torch_mhr.training.methods import METHODS
 from torch_mhr.training.run import within
 
 # Hops, walker steps, scorer steps and seeds.
 GRAPHS = {
-    "UMLS": (2, 250, 300, 3),
-    "Kinship": (2, 250, 300, 3),
-    "FB15k-237": (3, 1600, 3500, 1),
-    "WN18RR": (3, 4000, 2000, 1),
-    "NELL-995-2818": (3, 2400, 2000, 1),
+    "UMLS": (2, 1000, 400, 3),
+    "Kinship": (2, 1000, 400, 3),
+    "FB15k-237": (3, 1000, 3000, 1),
+    "WN18RR": (3, 2000, 2000, 1),
+    "NELL-995-2818": (3, 1200, 2000, 1),
 }
 WALKERS: dict[str, dict[str, Any]] = {
     "rl-mhr": {"method": "rl-mhr"},
@@ -34,33 +35,37 @@ WALKERS: dict[str, dict[str, Any]] = {
     "no-stop-signal": {"method": "rl-mhr", "self_loop": "no-op"},
     "no-worth-trying": {"method": "rl-mhr", "worth_trying": False},
 }
-ENTROPY_WEIGHTS = (0.02, 0.2)
+ENTROPY_FACTORS = (0.4, 1.0, 2.5)  # of each method's default weight
 BY_HOPS = ("rl-mhr", "multihop", "minerva")
 
 graph = cache(common.graph)
 
 
-@cache
 def scorer(folder: Path | None, name: str, model: str, seed: int) -> kge.VectorModel:
-    return kge.pretrain(model, graph(folder, name), steps=GRAPHS[name][2], seed=seed)
+    steps = GRAPHS[name][2]
+    kept = common.CACHE / "scorers" / f"{name}-{model}-{steps}-{seed}"
+    if not (kept / "config.json").exists():
+        kge.pretrain(model, graph(folder, name), steps=steps, seed=seed).save_pretrained(kept)
+    return kge.from_pretrained(kept)
 
 
 def fit(folder: Path | None, name: str, walker: str, seed: int, **settings: Any) -> Reasoner:
-    own = dict(WALKERS[walker])
+    data, own = graph(folder, name), dict(WALKERS[walker])
     own["scorer"] = scorer(folder, name, own.get("scorer", "complex"), seed)
     options = {"directions": "tail", "beam_size": 64, "progress": False, "seed": seed}
-    return Reasoner.fit(graph(folder, name), **own, **options, **settings)
+    return Reasoner.fit(data, relations=common.asked(name, data), **own, **options, **settings)
 
 
 def entropy_weight(folder: Path | None, name: str, walker: str) -> float:
-    """The weight with the best validation MRR after a third of the steps."""
+    """The weight with the best validation MRR after a quarter of the steps."""
     walker = walker.removesuffix("+conve")
     key, (hops, steps, _, _) = f"{name} {walker}", GRAPHS[name]
+    weights = [METHODS[WALKERS[walker]["method"]]["entropy_weight"] * f for f in ENTROPY_FACTORS]
     if key not in common.recorded("study-tuning"):
-        short = {"max_hops": hops, "steps": steps // 3}
-        fits = (fit(folder, name, walker, 0, entropy_weight=w, **short) for w in ENTROPY_WEIGHTS)
+        short = {"max_hops": hops, "steps": steps // 4, "pooling": "sum"}
+        fits = (fit(folder, name, walker, 0, entropy_weight=w, **short) for w in weights)
         common.record("study-tuning", key, mrr=[float(f.history["mrr"].iloc[-1]) for f in fits])
-    return max(zip(common.recorded("study-tuning")[key]["mrr"], ENTROPY_WEIGHTS, strict=True))[1]
+    return max(zip(common.recorded("study-tuning")[key]["mrr"], weights, strict=True))[1]
 
 
 def by_cardinality(data: Data, relations: dict[str, Any]) -> dict[str, float]:
@@ -103,9 +108,10 @@ def measure(folder: Path | None, row: str) -> None:
         return
     settings = {"entropy_weight": entropy_weight(folder, name, model), "steps": GRAPHS[name][1]}
     reasoner = fit(folder, name, model, seed, max_hops=int(hops[1:]), **settings)
+    settings["seconds"] = float(reasoner.history["seconds"].iloc[-1])
     result = reasoner.evaluate()
     details = by_cardinality(data, result["relations"]) | result.get("top_answers", {})
-    common.record("study", row, tail=result["tail"], **details, **self_loops(reasoner))
+    common.record("study", row, tail=result["tail"], **settings, **details, **self_loops(reasoner))
 
 
 def main() -> None:

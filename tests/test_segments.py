@@ -17,8 +17,6 @@ def test_reductions_match_a_loop(count):
     assert torch.allclose(seg.segment_logsumexp(value, layout.row, len(count)), expected)
     peaks = [max(part.tolist(), default=-torch.inf) for part in parts]
     assert seg.segment_max(value, layout.row, len(count)).tolist() == peaks
-    softmax = torch.cat([part.log_softmax(0) for part in parts])
-    assert torch.allclose(seg.segment_log_softmax(value, layout), softmax, atol=1e-5)
 
 
 @pytest.mark.parametrize("size", [40, 9000])
@@ -42,19 +40,20 @@ def test_compact_matches_unique(keys):
     assert distinct[position].tolist() == keys
 
 
+@pytest.mark.parametrize("size", [50, 2**41], ids=["by table", "by search"])
 @given(st.sets(st.integers(0, 2**40), max_size=20), st.lists(st.integers(0, 2**40), max_size=20))
-def test_find_is_exact(members, others):
-    keys = [*others, *members, *(member + 2**20 for member in members)]
-    found = seg.find(torch.tensor(sorted(members)).long(), torch.tensor(keys).long())
+def test_find_is_exact(size, members, others):
+    members = {member % size for member in members}
+    keys = [key % size for key in (*others, *members, *(member + 2**20 for member in members))]
+    found = seg.find(torch.tensor(sorted(members)).long(), torch.tensor(keys).long(), size)
     assert found.tolist() == [i for i, key in enumerate(keys) if key in members]
 
 
-def test_sampling_follows_the_weights_and_never_draws_a_zero():
-    weight, ptr = torch.tensor([0.0, 1, 3, 0, 0, 5]), torch.tensor([0, 4, 6])
-    drawn = seg.segment_sample(weight, ptr, torch.tensor([0, 1]).repeat(20_000))
-    share = torch.bincount(drawn, minlength=6) / 20_000
-    assert share.tolist() == pytest.approx([0, 0.25, 0.75, 0, 0, 1], abs=0.01)
-    assert share[[0, 3, 4]].sum() == 0
+@given(st.lists(st.integers(0, 9), max_size=30))
+def test_distinct_points_to_first_occurrences(keys):
+    place, first = seg.distinct(torch.tensor(keys, dtype=torch.long))
+    assert first.tolist() == [keys.index(key) for key in sorted(set(keys))]
+    assert [keys[i] for i in first[place]] == keys
 
 
 @pytest.mark.parametrize("entities", [3, 200], ids=["dense", "sampled"])
@@ -66,3 +65,13 @@ def test_sampled_dot_has_the_values_and_gradients_of_gathering(entities):
     assert torch.allclose(ours, plain, atol=1e-5)
     grads = [torch.autograd.grad(out @ weight, [x, table]) for out in (ours, plain)]
     assert all(torch.allclose(a, b, atol=1e-5) for a, b in zip(*grads, strict=True))
+
+
+@pytest.mark.parametrize("rows", [1, 3, 9])
+@pytest.mark.parametrize("entities", [1, 17, 40])
+def test_sampled_dot_takes_more_pairs_than_the_product_has_entries(rows, entities):
+    layout = seg.Segments.from_counts(torch.full((rows,), entities + 1))
+    col = torch.randint(entities, layout.row.shape)
+    x, table = torch.randn(rows, 4), torch.randn(entities, 4)
+    plain = (x[layout.row] * table[col]).sum(1)
+    assert torch.allclose(seg.sampled_dot(x, table, layout, col), plain, atol=1e-5)

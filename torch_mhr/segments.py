@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# A dense product costs about an eighth as much a pair as a sampled one.
+# A dense product costs about an eighth as much a pair as a sampled one, once the table is read.
 _DENSE_ADVANTAGE = 8
 
 
@@ -67,13 +67,24 @@ def expand_rows(ptr: Tensor, index: Tensor) -> tuple[Segments, Tensor]:
     return expand(start, pick(ptr, index + 1) - start)
 
 
+def marked(keys: Tensor, size: int) -> Tensor:
+    """A mask of `size` that is true at `keys`."""
+    return torch.zeros(size, dtype=torch.bool, device=keys.device).scatter_(0, keys, True)
+
+
 def compact(keys: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """The sorted distinct `keys`, all below `size`, and each key's position among them."""
     if size > 4 * len(keys):
         return keys.unique(return_inverse=True)
     # The table is no larger than the work already done, and saves a sort.
-    seen = torch.zeros(size, dtype=torch.bool, device=keys.device).index_fill_(0, keys, True)
+    seen = marked(keys, size)
     return where(seen), pick(seen.cumsum(0).sub_(1), keys)
+
+
+def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """Each key's place among the sorted distinct keys, and where each of those first occurs."""
+    first, place = keys.unique(return_inverse=True)
+    return place, first.scatter_reduce_(0, place, arange_like(keys), "amin", include_self=False)
 
 
 def locate(sorted_keys: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
@@ -84,16 +95,13 @@ def locate(sorted_keys: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
     return position, pick(sorted_keys, position) == keys
 
 
-def may_contain(members: Tensor, keys: Tensor) -> Tensor:
-    """True for every key among `members`, and for at most about 3% of the others."""
-    mask = (1 << (32 * len(members)).bit_length()) - 1
-    table = torch.zeros(mask + 1, dtype=torch.bool, device=keys.device)
-    return pick(table.index_fill_(0, members & mask, True), keys & mask)
-
-
-def find(sorted_keys: Tensor, keys: Tensor) -> Tensor:
-    """The positions of those `keys` that are in `sorted_keys`; fast where most are not."""
-    likely = where(may_contain(sorted_keys, keys))
+def find(sorted_keys: Tensor, keys: Tensor, size: int) -> Tensor:
+    """The positions of those `keys` that are in `sorted_keys`, all being below `size`."""
+    if size <= max(8 * len(keys), 64 * len(sorted_keys)):
+        return where(pick(marked(sorted_keys, size), keys))
+    # A table of the keys' low bits spares about 97% of the others a binary search.
+    mask = (1 << (32 * len(sorted_keys)).bit_length()) - 1
+    likely = where(pick(marked(sorted_keys & mask, mask + 1), keys & mask))
     return likely[locate(sorted_keys, pick(keys, likely))[1]]
 
 
@@ -140,36 +148,9 @@ def _near_top(value: Tensor, row: Tensor, k: Tensor) -> Tensor:
     return where(level <= pick(cut, row))
 
 
-def segment_sample(weight: Tensor, ptr: Tensor, segment: Tensor) -> Tensor:
-    """Draws one position from each listed segment, in proportion to `weight`."""
-    total = F.pad(weight.cumsum(0, dtype=torch.double), (1, 0))
-    low, high = pick(total, pick(ptr, segment)), pick(total, pick(ptr, segment + 1))
-    point = torch.minimum(low + torch.rand_like(low) * (high - low), high.nextafter(low))
-    return torch.searchsorted(total, point, right=True) - 1
-
-
-class _LogSoftmax(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, logit: Tensor, segments: Segments) -> Tensor:
-        out = logit - segments.spread(segment_max(logit, segments.row, len(segments.ptr) - 1))
-        out -= segments.spread(segments.sum(safe_exp(out)).log_())
-        ctx.segments = segments
-        ctx.save_for_backward(out)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        total = ctx.segments.spread(ctx.segments.sum(grad))
-        return torch.addcmul(grad, safe_exp(ctx.saved_tensors[0]), total, value=-1), None
-
-
 def safe_exp(log_prob: Tensor) -> Tensor:
     """exp with results below e^-40 set to zero: subnormal floats slow a CPU a hundredfold."""
     return F.threshold(log_prob.clamp(min=-41.0).exp(), 4.3e-18, 0.0)
-
-
-def segment_log_softmax(logit: Tensor, segments: Segments) -> Tensor:
-    return _LogSoftmax.apply(logit, segments)
 
 
 def _bags(table: Tensor, ptr: Tensor, col: Tensor, weight: Tensor) -> Tensor:
@@ -200,16 +181,22 @@ def weighted_sum(table: Tensor, segments: Segments, col: Tensor, weight: Tensor)
     return _WeightedSum.apply(table, segments, col, weight)
 
 
+def _sampled_product(x: Tensor, table: Tensor, ptr: Tensor, col: Tensor) -> Tensor:
+    pattern = torch.sparse_csr_tensor(ptr, col, x.new_zeros(len(col)), (len(x), len(table)))
+    return torch.sparse.sampled_addmm(pattern, x, table.t(), beta=0.0).values()
+
+
+# Torch calls its CSR layout a beta, once. Searches run in threads, which cannot catch warnings.
+with warnings.catch_warnings(action="ignore"):
+    _sampled_product(torch.ones(1, 1), torch.ones(1, 1), torch.arange(2), torch.arange(1))
+
+
 class _SampledDot(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, table: Tensor, segments: Segments, col: Tensor) -> Tensor:
         ctx.layout = (segments, col)
         ctx.save_for_backward(x, table)
-        with warnings.catch_warnings(action="ignore"):  # torch calls its CSR layout a beta
-            pattern = torch.sparse_csr_tensor(
-                segments.ptr, col, x.new_zeros(len(col)), (len(x), len(table))
-            )
-            return torch.sparse.sampled_addmm(pattern, x, table.t(), beta=0.0).values()
+        return _sampled_product(x, table, segments.ptr, col)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -221,6 +208,7 @@ class _SampledDot(torch.autograd.Function):
 
 def sampled_dot(x: Tensor, table: Tensor, segments: Segments, col: Tensor) -> Tensor:
     """x[row] · table[col] for each of M pairs, without an [M, width] tensor."""
-    if len(x) * len(table) <= _DENSE_ADVANTAGE * len(col):
+    # This also covers more pairs than the product has entries, which a CSR tensor cannot hold.
+    if max(len(x), _DENSE_ADVANTAGE) * len(table) <= _DENSE_ADVANTAGE * len(col):
         return pick((x @ table.t()).view(-1), torch.add(col, segments.row, alpha=len(table)))
     return _SampledDot.apply(x.contiguous(), table.contiguous(), segments, col)

@@ -106,6 +106,8 @@ class WalkerSettings(Settings):
     """The chance that an action is left out of one rollout's sampling distribution."""
     baseline: Literal["clip", "mean", "moving", "none"] = "clip"
     """Clip returns at zero, or subtract the query's other rollouts or a moving average."""
+    standardize: bool = False
+    """Whether a batch's returns are then scaled to unit size, so that β suits any reward."""
     beam_size: int = within_range(128, 1, 2**20)
     """Prefixes kept at each step of a search."""
     pooling: Literal["sum", "max"] = "sum"

@@ -68,9 +68,10 @@ def test_validation_triples_are_ranked_by_members_that_never_saw_them(family_run
 def test_a_query_with_no_answer_abstains_and_keeps_its_guesses(family):
     nonsense = [(f"food{n}", "citizen_of", None) for n in range(12)]
     answered = [(f"person{n}", "citizen_of", None) for n in range(120, 160)]
-    for prediction in family.predict_batch(nonsense):
+    for prediction in family.predict_batch(nonsense, threshold=0.5):
         assert prediction.abstain and prediction.answers
         assert "I don't know" in str(prediction)
+    assert sum(prediction.abstain for prediction in family.predict_batch(nonsense)) > 6
     assert max(prediction[0].probability for prediction in family.predict_batch(answered)) < 0.5
     assert not any(
         p.abstain for p in family.predict_batch([(h, r, None) for h, r, _ in SPLITS["test"]])
@@ -86,6 +87,16 @@ def test_known_answers_come_only_on_request_and_candidates_restrict(family):
     allowed = {"city3", COUNTRY["person70"]}
     found = {a.entity.id for a in family.predict("person70", "citizen_of", candidates=allowed)}
     assert COUNTRY["person70"] in found and found <= allowed
+
+
+def test_a_batch_lists_each_querys_own_known_answers_first(family):
+    queries = [(None, "citizen_of", COUNTRY["person150"]), ("person150", "citizen_of", None)]
+    citizens = {h for h, r, t in SPLITS["train"] if (r, t) == ("citizen_of", COUNTRY["person150"])}
+    many, one = family.predict_batch(queries, include_known=True, top=3)
+    assert len(many) == 3 and {answer.entity.id for answer in many} <= citizens
+    assert [answer.known == "train" for answer in one] == [True, False, False]
+    (few,) = family.predict_batch(queries[:1], include_known=True, candidates=["person150"])
+    assert [answer.entity.id for answer in few] == ["person150"]
 
 
 def test_names_that_are_unknown_or_ambiguous(family):

@@ -5,7 +5,9 @@ from tests.graphs import graph_of, random_triples
 from tests.walk.oracle import Oracle, gradient, sharpen
 from torch_mhr import MHRWalker
 from torch_mhr.rewards import stop_signal_reward
+from torch_mhr.settings import WalkerSettings
 from torch_mhr.walk import objectives
+from torch_mhr.walk.policy import Unrolled
 
 TINY = [(0, 0, 1), (1, 1, 2), (0, 2, 2), (0, 1, 3), (3, 0, 2), (0, 2, 3)]
 NO_TWINS = torch.zeros(2, 0, dtype=torch.long)
@@ -125,3 +127,34 @@ def test_the_warm_start_teaches_paths_and_declining():
     paths = walker.rollouts(*batch)
     assert paths.at_answer[:20, -1].float().mean() > 0.9
     assert paths.declined[20:].float().mean() > 0.9
+
+
+def test_standardised_returns_do_not_depend_on_the_rewards_scale():
+    settings = WalkerSettings(standardize=True, baseline="none", discount=0, entropy_weight=0)
+    log_prob = torch.tensor([[-1.0], [-2.0]])
+    samples = objectives.Samples(log_prob.long(), log_prob, torch.zeros(()))
+    for scale in (0.1, 30):
+        reward = scale * torch.tensor([[1.0], [7.0]])  # the root mean square of 1 and 7 is 5
+        loss = objectives.reinforce_loss(settings, samples, reward, torch.zeros(()))
+        assert loss.item() == pytest.approx((1 / 5 + 2 * 7 / 5) / 2, rel=1e-4)
+
+
+def test_dropout_keeps_the_mean_and_passes_no_gradient_through_dropped_units():
+    walker = make(TINY, dropout=0.3)[0]
+    net = Unrolled(walker.policy, torch.tensor([0]))
+    dropped = net._drop(torch.ones(301, 333))
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7])
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+
+    def log_prob():
+        torch.manual_seed(1)
+        episode = walker._lesson(*torch.tensor(TINY).t())[0]
+        actions = episode.actions(episode.start())
+        return actions.choice.log_prob(actions.stops).sum()
+
+    bias = walker.double().policy.lin1.bias
+    (grad,), before, change = torch.autograd.grad(log_prob(), bias), log_prob(), torch.randn(10)
+    bias.data += 1e-6 * change
+    assert (log_prob() - before).item() / 1e-6 == pytest.approx(
+        (grad @ change.double()).item(), 1e-3
+    )

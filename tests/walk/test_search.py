@@ -1,4 +1,5 @@
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import networkx as nx
 import pytest
@@ -11,7 +12,7 @@ from tests.walk.oracle import Oracle, sharpen
 from torch_mhr import MHRWalker
 from torch_mhr.data.index import GraphIndex
 from torch_mhr.errors import InputError
-from torch_mhr.walk import search
+from torch_mhr.walk import chunks
 from torch_mhr.walk.reach import Reach, distances
 
 
@@ -74,13 +75,38 @@ def test_every_path_is_made_of_training_edges(seed, structure):
             assert all((h, *hop) in edges for h, hop in zip(starts, hops, strict=False))
 
 
-def test_chunking_changes_no_path(monkeypatch):
-    walker = sharpen(MHRWalker(graph_of(random_triples(30, 3, 200), 30), hidden_channels=4)).eval()
-    queries = torch.arange(30), torch.arange(30) % 6
-    whole = walker(*queries, beam_size=5)
-    monkeypatch.setitem(search._CHUNK_ACTIONS, "cpu", 700)
-    assert len(list(walker.search(*queries, 5))) > 5
-    assert torch.equal(walker(*queries, beam_size=5).node_index, whole.node_index)
+@pytest.fixture(params=[1, 2, 5])
+def threads(request):
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("structure", [False, True])
+def test_chunks_threads_and_shared_heads_change_no_path(monkeypatch, threads, structure):
+    data = graph_of(random_triples(30, 3, 200), 30)
+    walker = sharpen(MHRWalker(data, hidden_channels=4, structure=structure)).eval()
+    head, rel = torch.randint(8, (40,)), torch.arange(40) % 6
+    alone = [walker(h, r, beam_size=5) for h, r in zip(head.split(1), rel.split(1), strict=True)]
+    for cost, fewest in ((2**20, 1), (700, 6)):
+        monkeypatch.setattr(chunks, "_CPU_COST", cost)
+        assert len(list(walker.search(head, rel, 5))) >= fewest
+        paths = walker(head, rel, beam_size=5)
+        assert paths.query.tolist() == [n for n, own in enumerate(alone) for _ in range(len(own))]
+        assert torch.equal(paths.node_index, torch.cat([own.node_index for own in alone]))
+        assert torch.allclose(paths.log_prob, torch.cat([own.log_prob for own in alone]), atol=1e-4)
+
+
+def test_threads_pass_errors_on_and_leave_torchs_thread_count_alone(threads):
+    def fail(part):
+        raise InputError(f"part {part.start}")
+
+    parts = [slice(n, n + 1) for n in range(6)]
+    with pytest.raises(InputError, match="part 0"):
+        chunks.side_by_side(fail, parts, threads)
+    assert chunks.side_by_side(lambda _: torch.get_num_threads(), parts, threads) == [1] * 6
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == threads
 
 
 @given(st.integers(0, 1000))

@@ -3,6 +3,7 @@
 Nothing under `cli` imports torch until a command runs, so that `--help` is quick.
 """
 
+import gc
 import json
 import time
 from pathlib import Path
@@ -54,6 +55,7 @@ def open_run(run: Path, device: str | None, graph: str | None = None, **reading:
     from torch_mhr import Reasoner, load_kg
 
     reasoner = Reasoner.load(run, device)
+    gc.freeze()  # or each full collection, the one at exit too, walks all of torch's objects
     return reasoner if graph is None else reasoner.with_graph(load_kg(graph, **reading))
 
 

@@ -41,6 +41,11 @@ def all_triples(data: Data) -> Tensor:
     return torch.stack([data.edge_index[0], data.edge_type, data.edge_index[1]])
 
 
+def degrees(triples: Tensor, num_nodes: int) -> Tensor:
+    """``[num_nodes]``: how often each entity is an end of ``triples``."""
+    return torch.bincount(triples[[0, 2]].flatten(), minlength=num_nodes)
+
+
 def has_splits(data: Data) -> bool:
     return "train_mask" in data
 

@@ -11,8 +11,8 @@ from torch_mhr.segments import (
     arange_like,
     expand,
     expand_rows,
+    find,
     locate,
-    may_contain,
     offsets,
     pick,
     where,
@@ -75,12 +75,15 @@ class Facts(nn.Module):
         """The positions i at which `node[i]` answers the query numbered `query[i]`."""
         most = 8192  # listing a hub's answers would cost more than searching for each candidate
         segments, answer = self.answers(head, rel, most)
-        likely = may_contain(
-            segments.row * self.num_nodes + answer, torch.add(node, query, alpha=self.num_nodes)
-        )
-        index = where(likely | pick(segments.ptr.diff() == most, query))
-        keys = pick(self._key(head, rel, 0), pick(query, index)) + pick(node, index)
-        return index[locate(self.keys, keys)[1]]
+        size, hub = self.num_nodes, segments.ptr.diff() == most
+        keys = torch.add(node, query, alpha=size)
+        found = find(segments.row * size + answer, keys, len(head) * size)
+        if not hub.any():
+            return found
+        index = where(pick(hub, query))
+        own = pick(query, index)
+        index = index[self.has(pick(head, own), pick(rel, own), pick(node, index))]
+        return torch.cat([found, index]).unique()
 
 
 class GraphIndex(Facts):

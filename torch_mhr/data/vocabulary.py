@@ -104,7 +104,7 @@ class Vocabulary:
         text, lookup = _text(name), self._relations
         labels = self._relation_labels
         finders = (lookup.exact, labels.exact, lookup.caseless, labels.caseless)
-        found = next(filter(None, (find(text) for find in finders)), self._relation_endings(text))
+        found = next(filter(None, (find(text) for find in (*finders, self._relation_endings))), [])
         if len(found) == 1:
             if found[0] < self.num_relations:
                 return found[0], False

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -10,7 +12,7 @@ from torch import Tensor
 from torch_mhr.data import Vocabulary
 from torch_mhr.data.index import GraphIndex
 from torch_mhr.explain.results import Entity, Path, Relation, Step
-from torch_mhr.segments import pick, segment_topk
+from torch_mhr.segments import Segments, pick, segment_topk
 from torch_mhr.walk.search import Ends
 
 Walk = tuple[tuple[int, ...], tuple[int, ...], float]
@@ -76,18 +78,22 @@ def distinct_walks(walks: list[Walk], most: int) -> list[Walk]:
 
 def best_walks(
     graph: GraphIndex, ends: Ends, index: Tensor, group: Tensor, head: Tensor, most: int
-) -> list[list[Walk]]:
+) -> Iterator[list[Walk]]:
     """Each group's `most` likeliest walks, among the paths `index` that start at its `head`."""
     best = segment_topk(pick(ends.log_prob, index), group, len(head), most)
     paths, group = ends.paths(graph, pick(index, best)), pick(group, best)
     nodes = torch.cat([pick(head, group)[:, None], paths.node_index], dim=1)
-    walks: list[list[Walk]] = [[] for _ in range(len(head))]
-    columns = (
-        value.tolist() for value in (group, paths.length, nodes, paths.rel_type, paths.log_prob)
-    )
-    for own, length, route, rels, log_prob in zip(*columns, strict=True):
-        walks[own].append((tuple(route[: length + 1]), tuple(rels[:length]), log_prob))
-    return walks
+    # Flat lists of numbers: thousands of small lists at once would set off the garbage collector.
+    columns = paths.length, nodes.flatten(), paths.rel_type.flatten(), paths.log_prob
+    length, route, rels, log_prob = (tuple(value.tolist()) for value in columns)
+    hops = paths.rel_type.size(1)
+
+    def walk(row: int) -> Walk:
+        at, size = row * hops, length[row]
+        return route[at + row : at + row + size + 1], rels[at : at + size], log_prob[row]
+
+    bounds = Segments.from_rows(group, len(head)).ptr.tolist()
+    return (list(map(walk, range(start, end))) for start, end in pairwise(bounds))
 
 
 class Namer:

@@ -148,8 +148,8 @@ def relied_on(
         total = segment_logsumexp(ends.log_prob, ends.query, part.stop - part.start)
         share = safe_exp(ends.log_prob - pick(total, ends.query))
         index = where(share > 0.01)
-        paths = ends.paths(walker.graph, index, part.start)
-        columns = rel[paths.query], paths.rel_type, paths.length, share[index]
+        paths = ends.paths(walker.graph, index)
+        columns = rel[part][paths.query], paths.rel_type, paths.length, share[index]
         for relation, body, length, weight in zip(*(c.tolist() for c in columns), strict=True):
             weights[relation][tuple(body[:length])] += weight
     return {

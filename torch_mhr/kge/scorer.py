@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import KGEModel
 
 from torch_mhr.data import load_kg, split_triples
+from torch_mhr.data.graph import all_triples, degrees
 from torch_mhr.data.index import Facts, invert, with_inverses
 from torch_mhr.errors import InputError
 from torch_mhr.kge.base import VectorModel, private_copy
@@ -183,8 +184,8 @@ def evaluate(model: KGEModel, data: Any, split: str = "test") -> dict[str, Metri
     triples = triples[:, ~Facts(train, *sizes).has(*triples)]
     if triples.size(1) == 0:
         raise InputError(f"split {split!r} has no triples outside training")
-    known = Facts(torch.stack([data.edge_index[0], data.edge_type, data.edge_index[1]]), *sizes)
+    known = Facts(all_triples(data), *sizes)
     queries = with_inverses(triples, data.num_relations)
-    seen = torch.bincount(train[[0, 2]].flatten(), minlength=data.num_nodes) > 0
+    seen = degrees(train, data.num_nodes) > 0
     unseen = ~(seen[queries[0]] & seen[queries[2]])
     return by_direction(scorer.ranks(queries, known).masked_fill(unseen, torch.inf))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from torch_mhr.allocator import keep_freed_memory
 from torch_mhr.errors import InputError
 from torch_mhr.optim.distributed import agree, rank, world_size
 from torch_mhr.optim.journal import Journal
@@ -82,6 +83,7 @@ def train(
         loss: Maps the numbers of a batch's examples to their loss.
         validate: Scores the model, higher being better, at `validations` even intervals.
     """
+    keep_freed_memory()
     fresh = {"step": 0, "start": journal.now(), "checks": 0, "best": None, "pause": 0}
     state = journal.notes.setdefault(stage, fresh)
     best = _restore(stage, model, optimizer, journal)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -80,7 +81,6 @@ class Answerer:
             self.takes[rel, node_type[tail]] = True
             self.takes[rel + walker.num_relations, node_type[head]] = True
 
-    @torch.no_grad()
     def __call__(
         self,
         head: Tensor,
@@ -100,13 +100,15 @@ class Answerer:
             hide: A tail for each query that counts as unknown, its edge being hidden.
             also: A tail for each query that part of the beam searches towards.
         """
-        for part, ends in self.walker.search(
-            head, rel, beam_size, skip_known=True, hide=hide, also=also
-        ):
+
+        def answer(part: slice, ends: Ends) -> Answers:
             answers = self._pool(part, ends, head[part], rel[part], hide)
             if self.ranker is not None:
                 self._rescore(answers, self.ranker, focus, member, hide)
-            yield answers
+            return answers
+
+        options: dict[str, Any] = {"skip_known": True, "hide": hide, "also": also, "then": answer}
+        return self.walker.search(head, rel, beam_size, **options)
 
     def _pool(
         self, part: slice, ends: Ends, head: Tensor, rel: Tensor, hide: Tensor | None

@@ -22,10 +22,13 @@ class Outcome(NamedTuple):
     probability: Tensor  # 0 or 1, by NO_ANSWER, without a ranker
 
 
-def distinct_queries(triples: Tensor, num_relations: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The distinct heads and relations of `triples`, and the query that each triple poses."""
-    keys, asked = (triples[0] * 2 * num_relations + triples[1]).unique(return_inverse=True)
-    return keys // (2 * num_relations), keys % (2 * num_relations), asked
+def distinct_queries(triples: Tensor, num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The distinct heads and relations of `triples`, and the query that each triple poses.
+
+    They are sorted by relation, because queries of one relation share work.
+    """
+    keys, asked = (triples[1] * num_nodes + triples[0]).unique(return_inverse=True)
+    return keys % num_nodes, keys // num_nodes, asked
 
 
 def rank_triples(
@@ -40,7 +43,7 @@ def rank_triples(
 
     A top answer counts as correct if `split` holds it; by default, if `known` does.
     """
-    head, rel, asked = distinct_queries(triples, known.num_relations)
+    head, rel, asked = distinct_queries(triples, known.num_nodes)
     asked, order = asked.sort()
     ranks = torch.full_like(asked, torch.inf, dtype=torch.float)
     correct, probability = [asked[:0].bool()], [ranks[:0]]

@@ -10,6 +10,7 @@ from torch_mhr.kge.scorer import Scorer, spaced
 from torch_mhr.segments import (
     Segments,
     arange_like,
+    distinct,
     expand_rows,
     locate,
     pick,
@@ -19,7 +20,6 @@ from torch_mhr.segments import (
     segment_logsumexp,
     segment_max,
     segment_sum,
-    where,
 )
 from torch_mhr.walk.episode import Hidden
 from torch_mhr.walk.search import Ends, Reached
@@ -107,12 +107,8 @@ def path_features(
     graph: GraphIndex, ends: Ends, reached: Reached, short: Shortlist
 ) -> list[Tensor]:
     size = len(short.position)
-    slot = torch.full_like(reached.node, -1).index_copy_(
-        0, short.position, arange_like(short.position)
-    )
-    slot = pick(slot, reached.of_path)
-    path = where(slot >= 0)
-    slot, prefix, edge = pick(slot, path), pick(ends.prefix, path), pick(ends.edge, path)
+    path, slot = reached.paths_to(short.position)
+    prefix, edge = pick(ends.prefix, path), pick(ends.edge, path)
     total, best = pick(reached.total, short.position), pick(reached.best, short.position)
     below_best = pick(ends.log_prob, path) - pick(best, slot)
 
@@ -163,7 +159,12 @@ def embedding_features(
     to_heads, heads = peers(node, inverse, segments.spread(head))
     to_answers, which = expand_rows(to_answers.ptr, segments.row)
     by_query = Segments.from_rows(pick(segments.row, to_heads.row), len(head))
-    usual = _mean_and_max(scale * scorer.pairs(node, inverse, to_heads, heads), to_heads)[0]
+    # Queries of one relation share most candidates, and so what those usually score.
+    keys = node * graph.stop + inverse if short.hidden is None else arange_like(node)
+    shared, own = distinct(keys)
+    pairs, which_head = expand_rows(to_heads.ptr, own)
+    usual = scorer.pairs(pick(node, own), pick(inverse, own), pairs, pick(heads, which_head))
+    usual = pick(_mean_and_max(scale * usual, pairs)[0], shared)
     return [
         *(score, _log_share(score, segments), _log_rank(score, segments)),
         *(reverse, _log_share(reverse, segments), (reverse - usual) * (to_heads.ptr.diff() > 0)),

@@ -117,9 +117,9 @@ class Reasoner:
             **options: Fields of `PredictOptions`, such as `top`, `paths` and `candidates`.
         """
         query = predicting.parse(self._engine, head, relation, tail)
-        return next(
-            predicting.predictions(self._engine, [query], PredictOptions().updated(options))
-        )
+        checked = PredictOptions().updated(options)
+        with torch.inference_mode():  # one query's time is mostly torch's overhead for each call
+            return next(predicting.predictions(self._engine, [query], checked))
 
     def predict_stream(self, queries: Any, **options: Any) -> Iterator[Prediction]:
         """`predict_batch`, yielding predictions as they are made."""

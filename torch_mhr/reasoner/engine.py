@@ -15,7 +15,7 @@ from torch_mhr.explain.naming import Namer, best_walks, distinct_walks
 from torch_mhr.explain.results import Answer
 from torch_mhr.explain.rules import Rule, count_rule
 from torch_mhr.ranking.answers import Answerer, Answers
-from torch_mhr.segments import arange_like, pick, where
+from torch_mhr.segments import pick, where
 from torch_mhr.training.run import Run, within
 
 
@@ -87,14 +87,10 @@ class Engine:
         self, answers: Answers, index: Tensor, most_paths: int, swept: bool = False
     ) -> list[Answer]:
         """The answers at `index`, each with a few distinct paths."""
-        reached, query, node = answers.reached, answers.query[index], answers.node[index]
+        query, node = answers.query[index], answers.node[index]
         head, rel = pick(answers.head, query), pick(answers.rel, query)
-        slot = torch.full_like(reached.node, -1)
-        slot = pick(slot.index_copy_(0, answers.index[index], arange_like(index)), reached.of_path)
-        path = where(slot >= 0)
-        found = best_walks(
-            self.predictor.graph, answers.ends, path, pick(slot, path), head, 4 * most_paths + 2
-        )
+        paths = answers.reached.paths_to(answers.index[index])
+        found = best_walks(self.predictor.graph, answers.ends, *paths, head, 4 * most_paths + 2)
         probability = self.predictor.probability(answers, index, swept)
         columns = (
             map(self.namer.entity, node.tolist()),

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_mhr.data import split_triples
-from torch_mhr.data.graph import all_triples
+from torch_mhr.data.graph import all_triples, degrees
 from torch_mhr.data.index import Facts, with_inverses
 from torch_mhr.errors import InputError
 from torch_mhr.explain.results import Evaluation
@@ -95,7 +95,7 @@ def evaluate(engine: Engine, split: str, part: str, beam_size: int | None) -> Ev
         negatives = torch.cat([data[f"{name}_neg"] for name in names], 1)[:, counted].flatten(0, 1)
 
     queries = with_inverses(triples, engine.sizes[1])
-    trained = torch.bincount(run.walker.triples[[0, 2]].flatten(), minlength=data.num_nodes) > 0
+    trained = degrees(run.walker.triples, data.num_nodes) > 0
     usable = (within(triples, data.num_nodes, engine.sizes[1])).repeat(2) & trained[queries[0]]
     if negatives is None:
         usable &= trained[queries[2]]

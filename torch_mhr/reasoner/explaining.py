@@ -83,7 +83,7 @@ def judge(
 def _walks_towards(engine: Engine, triple: Tensor, most: int) -> list[Walk]:
     walker, (head, rel, tail) = engine.predictor.walker, triple
     _, ends = next(walker.search(head, rel, max(64, 4 * most), hide=tail, towards=tail))
-    return best_walks(walker.graph, ends, arange_like(ends.query), ends.query, head, 8 * most)[0]
+    return next(best_walks(walker.graph, ends, arange_like(ends.query), ends.query, head, 8 * most))
 
 
 def explain(engine: Engine, triple: Any, most_paths: int, source: Any) -> Explanation:

@@ -14,7 +14,7 @@ from torch_mhr.errors import InputError
 from torch_mhr.explain.results import Answer, Fact, Prediction, arrow
 from torch_mhr.ranking.answers import Answers
 from torch_mhr.reasoner.engine import Engine
-from torch_mhr.segments import pick, segment_max, where
+from torch_mhr.segments import arange_like, pick, segment_max, segment_topk, where
 from torch_mhr.settings import Settings, within_range
 
 log = logging.getLogger("torch_mhr")
@@ -104,35 +104,46 @@ def _search(
         yield answers, torch.ones_like(node, dtype=torch.bool) if allowed is None else allowed[node]
 
 
-def _stated(engine: Engine, query: Query, most: int, allowed: Tensor | None) -> list[Answer]:
-    nodes = engine.predictor.graph.answers(*engine.ids([[query.head], [query.rel]]))[1]
-    nodes = nodes if allowed is None else nodes[allowed[nodes]]
-    namer = engine.namer
-    walks = [((query.head, node), (query.rel,), 0.0) for node in nodes[:most].tolist()]
-    return [Answer(namer.entity(w[0][1]), 0.0, None, [namer.path(w)], "train") for w in walks]
+def _stated(
+    engine: Engine, answers: Answers, most: int, allowed: Tensor | None
+) -> list[list[Answer]]:
+    """Up to `most` answers that the graph states for each query, with that edge as the path."""
+    segments, node = engine.predictor.graph.answers(answers.head, answers.rel)
+    index = arange_like(node) if allowed is None else where(pick(allowed, node))
+    index = index[segment_topk(torch.zeros_like(index), segments.row[index], len(answers), most)]
+    query, namer = segments.row[index], engine.namer
+    stated: list[list[Answer]] = [[] for _ in range(len(answers))]
+    columns = query, answers.head[query], answers.rel[query], node[index]
+    for number, head, rel, tail in torch.stack(columns, dim=1).tolist():
+        path = namer.path(((head, tail), (rel,), 0.0))
+        stated[number].append(Answer(namer.entity(tail), 0.0, None, [path], "train"))
+    return stated
 
 
 def predictions(
     engine: Engine, queries: Iterable[Query], options: PredictOptions
 ) -> Iterator[Prediction]:
     """One prediction a query, in order."""
-    stream, allowed = iter(queries), None
+    stream, allowed, most = iter(queries), None, min(options.top, engine.sizes[0])
     while block := list(islice(stream, _BLOCK)):
         asked = [query for query in block if query.head >= 0]
+        if allowed is None:
+            allowed = _allowed(engine, options.candidates, engine.ids(q.rel for q in asked[:1]))
+        asked.sort(key=lambda query: query.rel)  # queries of one relation share work
         head, rel = engine.ids(q.head for q in asked), engine.ids(q.rel for q in asked)
-        allowed = _allowed(engine, options.candidates, rel) if allowed is None else allowed
         for answers, offered in _search(engine, head, rel, options, allowed):
             own = asked[answers.part]
-            top = answers.top(min(options.top, engine.sizes[0]), offered)
+            top = answers.top(most, offered)
             named = engine.named(answers, top, options.paths)
             for number, answer in zip(answers.query[top].tolist(), named, strict=True):
                 own[number].blank.answers.append(answer)
-            for query, declined in zip(own, answers.declined.tolist(), strict=True):
+            known: list[list[Answer]] = [[]] * len(own)
+            if options.include_known:
+                known = _stated(engine, answers, most, allowed)
+            for query, stated, declined in zip(own, known, answers.declined.tolist(), strict=True):
                 result = query.blank
-                if options.include_known:
-                    stated = _stated(engine, query, options.top, allowed)
-                    result.answers = (stated + result.answers)[: options.top]
-                    declined &= not stated
+                result.answers = (stated + result.answers)[: options.top]
+                declined &= not stated
                 if result.answers:
                     chance = result.answers[0].probability
                     result.abstain = declined or (chance is not None and chance < options.threshold)

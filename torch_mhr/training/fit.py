@@ -19,8 +19,8 @@ from torch_mhr.optim import Journal, distributed
 from torch_mhr.optim.journal import CHECKPOINT
 from torch_mhr.rewards import Reward
 from torch_mhr.settings import FitSettings, check_choice
-from torch_mhr.training.methods import PRESETS
 from torch_mhr.training.plan import default_minutes
+from torch_mhr.training.presets import PRESETS
 from torch_mhr.training.run import MANIFEST, Run, existing_files, graph_tensors, unsavable
 from torch_mhr.training.stages import Fit
 

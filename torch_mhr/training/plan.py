@@ -8,6 +8,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from torch_mhr.data.graph import degrees
 from torch_mhr.data.index import GraphIndex
 from torch_mhr.errors import InputError
 from torch_mhr.kge.pretraining import fill_in, is_dense
@@ -22,13 +23,13 @@ _PLANNING_TRIPLES = 2_000_000
 
 
 def default_minutes(triples: int) -> float:
-    """About what the graph needs on two cores: 1 minute up to 20,000 triples, 10 at most."""
+    """About what the graph needs on two cores: a minute for 25,000 triples, from 1 to 10."""
     return float(min(max(round(triples / 25_000), 1), 10))
 
 
-def branching(degree: Tensor, max_actions: int | None) -> float:
+def branching(train: Tensor, max_actions: int | None) -> float:
     """The mean number of actions at the far end of a random edge, where hubs weigh more."""
-    degree = degree.double()
+    degree = degrees(train, 0).double()
     return float((degree * degree.clamp(max=max_actions or torch.inf)).sum() / degree.sum())
 
 
@@ -65,9 +66,8 @@ def plan_walker(
     """The method's walker, sized for the graph, with the user's settings on top."""
     num_nodes, own = sizes[0], settings.walker_settings
     guided = settings.method == "guided"
-    degree = torch.bincount(train[[0, 2]].flatten(), minlength=num_nodes)
     max_actions = own.get("max_actions", 1024 if guided else 400)
-    fan = branching(degree, max_actions)
+    fan = branching(train, max_actions)
     plan: dict[str, Any] = {
         "hidden_channels": 64,
         "num_layers": 1,
@@ -96,9 +96,8 @@ def plan_scorer(
         # A unit of width costs an example 12 operations a rival, at about half the peak rate.
         width = seconds * (1024**3 / fastest) / (10 * 2 * train.size(1) * 2048 * 12)
         plan["hidden_channels"] = int(min(max(width // 32 * 32, 64), 320))
-        plan["relation_weight"] = 0.25 * (
-            width >= 192
-        )  # it costs a narrow model more than it gives
+        # Predicting relations costs a narrow model more than it gives.
+        plan["relation_weight"] = 0.25 * (width >= 192)
     return ScorerSettings().updated(plan | settings.scorer_settings)
 
 
@@ -112,8 +111,7 @@ def check_memory(
 ) -> None:
     """Refuses settings whose estimated peak is more than the device has free."""
     (num_nodes, num_relations), width = sizes, walker.hidden_channels
-    degree = torch.bincount(train[[0, 2]].flatten(), minlength=num_nodes)
-    fan = branching(degree, walker.max_actions)
+    fan = branching(train, walker.max_actions)
     state = 60 * width * (walker.num_layers + 1)
     # A trained table stands beside its optimiser's moments, its best copy and perhaps a gradient.
     copies = walker.entity_embeddings * (5 - walker.sparse) + walker.structure
@@ -126,7 +124,7 @@ def check_memory(
         * (100 * fan + state),
     }
     if with_scorer:
-        own = ScorerSettings().updated(settings.scorer_settings)
+        own = plan_scorer(settings, train, num_nodes, 30 * (settings.minutes or math.inf))
         scorer: Any = fill_in(settings.scorer, own, num_nodes, train.size(1))
         numbers = scorer.hidden_channels * (2 if settings.scorer in ("complex", "rotate") else 1)
         rivals = min(scorer.batch_size + scorer.num_negatives, num_nodes)

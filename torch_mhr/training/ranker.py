@@ -49,7 +49,7 @@ def collect(answerer: Answerer, val: Tensor, until: float, journal: Journal, see
     """Searches the queries of `val`, [3, n] with inverses, in random order while time lasts."""
     graph = answerer.graph
     truth = Facts(val, graph.num_nodes, graph.num_relations)
-    head, rel, _ = distinct_queries(val, graph.num_relations)
+    head, rel, _ = distinct_queries(val, graph.num_nodes)
     with seeded(seed, "examples"):
         order = torch.randperm(len(head))[:MOST_QUERIES].to(head.device)
         copied = order.repeat(4)[: max(len(order) // _RANDOM_EVERY, 1000)]

@@ -153,7 +153,7 @@ class Fit:
         """What the ranker will need, from the time that a few searches take."""
         if ranker is None or self.total == math.inf or self.val.size(1) == 0:
             return 0.0
-        head, rel, _ = distinct_queries(with_inverses(self.val, self.sizes[1]), self.sizes[1])
+        head, rel, _ = distinct_queries(with_inverses(self.val, self.sizes[1]), self.sizes[0])
         probe = spaced(len(head), 32, head.device)
         answerer = Answerer(walker.frozen(), walker.scorer, ranker, self.node_type)
         began = self.journal.now()
@@ -165,7 +165,8 @@ class Fit:
 
     def train_walker(self, walker: MHRWalker, spare: float) -> None:
         settings, examples = self.settings, self._queries(self._of_wanted(self.train))
-        most = int(min(max(self.total * 2, 32), 1500 if settings.minutes else 300))
+        # Enough triples to choose well, and few enough to take a small share of the budget.
+        most = int(min(max(4 * settings.steps if settings.steps else 2 * self.total, 32), 1500))
         val = self._queries(self.val[:, spaced(self.val.size(1), most, self.val.device)])
         known = Facts(self.val, walker.graph.num_nodes, self.sizes[1])
 

@@ -12,18 +12,18 @@ from torch_mhr.segments import (
     Segments,
     arange_like,
     compact,
+    distinct,
     expand_rows,
     locate,
     pick,
-    segment_log_softmax,
     where,
 )
-from torch_mhr.walk.policy import Memory, Policy, Unrolled
+from torch_mhr.walk.choice import Choice
+from torch_mhr.walk.policy import Memory, Moves, Policy, Unrolled
 
 # A hidden action gets a logit so low that its probability is exactly zero. A hidden STOP's is
 # less low, so that an entity whose actions are all hidden can still stay where it is.
 _HIDDEN, _HIDDEN_STOP = -1e9, -1e6
-ILLEGAL = -1e5
 
 
 class Prefixes(NamedTuple):
@@ -34,6 +34,7 @@ class Prefixes(NamedTuple):
     previous: Tensor  # the entity before `node`
     edges: Tensor  # [prefixes, steps so far]: positions in the index's action list
     log_prob: Tensor
+    history: Tensor | None  # each one's row in `memory`; None if each has its own
     memory: Memory
     intent: Tensor  # the policy's last hidden layer
 
@@ -44,7 +45,7 @@ class Actions(NamedTuple):
     segments: Segments
     edge: Tensor
     dest: Tensor
-    log_prob: Tensor
+    choice: Choice
     table: Tensor  # entity vectors
     col: Tensor  # each destination's row in `table`
 
@@ -106,7 +107,7 @@ class Episode:
     ) -> None:
         self.policy, self.settings, self.graph = policy, policy.settings, graph
         self.head, self.rel, self.hidden, self.skip_known = head, rel, hidden, skip_known
-        self.table = table if hidden is None else None
+        self.table = None if hidden is not None and self.settings.structure else table
         self.net = Unrolled(policy, rel)
         # With structure, a query's two ends need vectors of their own that omit its hidden edges.
         if hidden is not None and self.settings.structure:
@@ -118,29 +119,37 @@ class Episode:
             self.ends = policy.entities(graph, head)
 
     def start(self) -> Prefixes:
-        query = arange_like(self.head)
+        query, head = arange_like(self.head), self.head
         first = self.rel if self.settings.structure else torch.full_like(query, self.policy.start)
-        state = self.net.step(None, query, query, first, self.ends, query)
-        edges = query.new_zeros(len(query), 0)
-        log_prob = self.ends.new_zeros(len(query))
-        return Prefixes(query, self.head, torch.full_like(query, -1), edges, log_prob, *state)
+        # Without structure the LSTM never sees the query's relation, so queries that share a
+        # head share histories. Training's few samples overlap too little to gain from it.
+        history, own = None, query
+        if not (self.settings.structure or self.policy.training):
+            history, own = distinct(head)
+        state = self.net.step(None, Moves(own, first[own], own), self.ends, query, history)
+        edges, log_prob = query.new_zeros(len(query), 0), self.ends.new_zeros(len(query))
+        return Prefixes(query, head, torch.full_like(query, -1), edges, log_prob, history, *state)
 
     def advance(self, prefixes: Prefixes, actions: Actions, chosen: Tensor) -> Prefixes:
         """The prefixes that the actions at the sorted positions `chosen` make."""
         parent, edge = pick(actions.segments.row, chosen), pick(actions.edge, chosen)
-        query = pick(prefixes.query, parent)
-        rel, col = pick(self.graph.rel, edge), pick(actions.col, chosen)
-        state = self.net.step(prefixes.memory, parent, query, rel, actions.table, col)
+        query, history = pick(prefixes.query, parent), None
+        moves = Moves(parent, pick(self.graph.rel, edge), pick(actions.col, chosen))
+        if prefixes.history is not None:
+            before = pick(prefixes.history, parent)
+            history, own = distinct(before * len(self.graph.rel) + edge)
+            moves = Moves(*(pick(value, own) for value in (before, moves.rel, moves.col)))
         return Prefixes(
             query,
             pick(actions.dest, chosen),
             pick(prefixes.node, parent),
             torch.cat([pick(prefixes.edges, parent), edge[:, None]], dim=1),
-            pick(prefixes.log_prob, parent) + pick(actions.log_prob, chosen),
-            *state,
+            pick(prefixes.log_prob, parent) + actions.choice.log_prob(chosen),
+            history,
+            *self.net.step(prefixes.memory, moves, actions.table, query, history),
         )
 
-    def actions(self, prefixes: Prefixes) -> Actions:
+    def actions(self, prefixes: Prefixes, entropy: bool = False) -> Actions:
         """Eq. 2, with the logit split into a relation term and an entity term."""
         graph, net, x = self.graph, self.net, prefixes.intent
         segments, edge = expand_rows(graph.ptr, prefixes.node)
@@ -150,6 +159,8 @@ class Episode:
             index = where(dest == segments.spread(node))
             return index, pick(segments.row, index)
 
+        if self.table is None and len(dest) > 4 * graph.num_nodes:  # most entities are in play
+            self.table = self.policy.every_entity(graph)
         if self.table is None:
             nodes, col = compact(dest, graph.num_nodes)
             table = self.policy.entities(graph, nodes)
@@ -159,7 +170,8 @@ class Episode:
             home, home_row = leading_to(pick(self.head, prefixes.query))
             if self.hidden is not None:
                 goal, goal_row = leading_to(pick(self.hidden.tail, prefixes.query))
-                col[goal] = len(table) + len(self.head) + pick(prefixes.query, goal_row)
+                tails = len(table) + len(self.head) + pick(prefixes.query, goal_row)
+                col = col.index_copy(0, goal, tails)
                 col[home] = len(table) + pick(prefixes.query, home_row)
                 table = torch.cat([table, self.ends])
 
@@ -168,9 +180,7 @@ class Episode:
         if self.settings.structure:
             back, back_row = leading_to(prefixes.previous)
             spread, homing, backing = F.linear(x, *net.to_extra).t().contiguous()
-            logit = torch.addcmul(
-                logit, segments.spread(spread), pick(graph.fan_out, edge).to(logit)
-            )
+            logit.addcmul_(segments.spread(spread), pick(graph.fan_out, edge).to(logit))
             bonus = torch.cat([pick(homing, home_row), pick(backing, back_row)])
             logit.index_add_(0, torch.cat([home, back]), bonus)
 
@@ -179,7 +189,7 @@ class Episode:
             floor = torch.where(pick(rel, hide) == graph.stop, _HIDDEN_STOP, _HIDDEN)
             # A hidden action has no probability, so no gradient reaches its logit anyway.
             logit.detach().index_copy_(0, hide, floor.to(logit))
-        return Actions(segments, edge, dest, segment_log_softmax(logit, segments), table, col)
+        return Actions(segments, edge, dest, Choice.of(logit, segments, entropy), table, col)
 
     def _hidden_actions(
         self, prefixes: Prefixes, segments: Segments, rel: Tensor, dest: Tensor
@@ -189,8 +199,9 @@ class Episode:
         parts = [rel[:0]]
         if self.hidden is not None:
             head, tail = pick(self.head, query), pick(self.hidden.tail, query)
-            far_end = torch.where(node == head, tail, torch.where(node == tail, head, -1))
-            index = where(dest == segments.spread(far_end))
+            at_end = where((node == head) | (node == tail))
+            own, index = expand_rows(segments.ptr, at_end)
+            index = index[pick(dest, index) == own.spread(pick(head + tail - node, at_end))]
             index = index[pick(rel, index) < graph.stop]
             row, link = pick(segments.row, index), pick(rel, index)
             link = torch.where(pick(node == head, row), link, invert(link, graph.num_relations))

@@ -6,17 +6,9 @@ import torch
 from torch import Tensor
 
 from torch_mhr import rewards
-from torch_mhr.segments import (
-    arange_like,
-    expand_rows,
-    pick,
-    safe_exp,
-    segment_logsumexp,
-    segment_sample,
-    segment_sum,
-)
+from torch_mhr.segments import arange_like, pick, segment_logsumexp, segment_sum
 from torch_mhr.settings import WalkerSettings
-from torch_mhr.walk.episode import ILLEGAL, Actions, Episode
+from torch_mhr.walk.episode import Episode
 from torch_mhr.walk.search import Goal, search
 
 
@@ -34,37 +26,16 @@ def sample_paths(episode: Episode) -> Samples:
     prefix = arange_like(episode.head).repeat_interleave(settings.num_rollouts)
     edges, log_probs, entropy = [], [], prefixes.log_prob.new_zeros(())
     for step in range(settings.max_hops):
-        actions = episode.actions(prefixes)
-        prob = safe_exp(actions.log_prob.detach())
-        chosen = _draw(actions, prob, prefix, settings.action_dropout * episode.policy.training)
+        actions = episode.actions(prefixes, entropy=settings.entropy_weight > 0)
+        chosen = actions.choice.draw(prefix, settings.action_dropout * episode.policy.training)
         edges.append(pick(actions.edge, chosen))
-        log_probs.append(pick(actions.log_prob, chosen))
-        if settings.entropy_weight:
-            visits = torch.bincount(prefix, minlength=len(prefixes.query)).to(prob)
-            entropy = entropy + _entropy(actions.log_prob, prob * actions.segments.spread(visits))
+        log_probs.append(actions.choice.log_prob(chosen))
+        entropy = entropy + pick(actions.choice.entropy, prefix).sum()
         if step < settings.max_hops - 1:
             chosen, prefix = chosen.unique(return_inverse=True)
             prefixes = episode.advance(prefixes, actions, chosen)
     steps = len(prefix) * settings.max_hops
     return Samples(torch.stack(edges, 1), torch.stack(log_probs, 1), entropy / steps)
-
-
-def _entropy(log_prob: Tensor, weight: Tensor) -> Tensor:
-    """-Σ weight · log_prob, where `weight` is a detached multiple of the probability."""
-    # Behind a softmax the gradient of -Σ p log p is that of -Σ (p log p, held fixed) · log p.
-    terms = weight * log_prob.detach()
-    surrogate = -torch.dot(terms, log_prob)
-    return surrogate - surrogate.detach() - terms.sum()
-
-
-def _draw(actions: Actions, prob: Tensor, prefix: Tensor, dropout: float) -> Tensor:
-    if dropout == 0:
-        return segment_sample(prob, actions.segments.ptr, prefix)
-    # Each rollout drops its own actions. A trace of every legal one remains, in case all go.
-    own, action = expand_rows(actions.segments.ptr, prefix)
-    weight = pick((actions.log_prob.detach() > ILLEGAL) * prob.new_tensor(1e-8), action)
-    weight.addcmul_(pick(prob, action), torch.rand_like(weight).ge_(dropout))
-    return pick(action, segment_sample(weight, own.ptr, arange_like(prefix)))
 
 
 def method_reward(settings: WalkerSettings, paths: rewards.Rollouts) -> Tensor:
@@ -102,6 +73,8 @@ def reinforce_loss(
     elif settings.baseline == "moving":
         mean, weight = weight.mean(), weight - moving_average
         moving_average.lerp_(mean, 0.05)
+    if settings.standardize:
+        weight = weight / (weight.square().mean().sqrt() + 1e-6)
     return -(weight * samples.log_prob).sum(1).mean() - settings.entropy_weight * samples.entropy
 
 
@@ -131,5 +104,5 @@ def imitation_loss(episode: Episode, tail: Tensor) -> Tensor:
     log_prob = segment_sum(ends.log_prob, ends.query, len(tail)) / found.clamp(min=1)
     if episode.settings.no_answer:
         first = episode.actions(episode.start())
-        log_prob = log_prob.where(found > 0, pick(first.log_prob, first.stops + 1))
+        log_prob = log_prob.where(found > 0, first.choice.log_prob(first.stops + 1))
     return _touching(episode, -log_prob.mean())

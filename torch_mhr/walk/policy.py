@@ -12,10 +12,18 @@ from torch_mhr.settings import WalkerSettings
 
 
 class Memory(NamedTuple):
-    """The LSTM's state in each layer, [prefixes, width] each."""
+    """The LSTM's state in each layer, [histories, width] each."""
 
     hidden: list[Tensor]
     cell: list[Tensor]
+
+
+class Moves(NamedTuple):
+    """Actions [rel ; table[col]] that extend the histories `parent`, which are sorted."""
+
+    parent: Tensor
+    rel: Tensor
+    col: Tensor
 
 
 class _Cell(torch.autograd.Function):
@@ -27,9 +35,11 @@ class _Cell(torch.autograd.Function):
         i, f, g, o = gates.chunk(4, dim=1)
         g.mul_(2)
         gates.sigmoid_()
-        g.mul_(2).sub_(1)  # tanh x = 2 σ(2x) - 1
+        minus_one = gates.new_full((), -1)
+        torch.add(minus_one, g, alpha=2, out=g)  # tanh x = 2 σ(2x) - 1, at a third of the time
         cell = (f * before).addcmul_(i, g)
-        squashed = (2 * cell).sigmoid_().mul_(2).sub_(1)
+        squashed = (cell + cell).sigmoid_()
+        torch.add(minus_one, squashed, alpha=2, out=squashed)
         ctx.save_for_backward(gates, before, squashed)
         ctx.set_materialize_grads(False)
         return o * squashed, cell
@@ -41,13 +51,15 @@ class _Cell(torch.autograd.Function):
         out = torch.empty_like(gates)
         out_i, out_f, out_g, out_o = out.chunk(4, dim=1)
         sigmoid, tanh = torch.ops.aten.sigmoid_backward, torch.ops.aten.tanh_backward
-        total = tanh(grad * o, squashed)
+        total = grad * o
+        tanh(total, squashed, grad_input=total)
         if grad_cell is not None:
             total += grad_cell
-        sigmoid(total * g, i, grad_input=out_i)
-        sigmoid(total * before, f, grad_input=out_f)
-        tanh(total * i, g, grad_input=out_g)
-        sigmoid(grad * squashed, o, grad_input=out_o)
+        scratch = total * g
+        sigmoid(scratch, i, grad_input=out_i)
+        sigmoid(torch.mul(total, before, out=scratch), f, grad_input=out_f)
+        tanh(torch.mul(total, i, out=scratch), g, grad_input=out_g)
+        sigmoid(torch.mul(grad, squashed, out=scratch), o, grad_input=out_o)
         return out, total.mul_(f)
 
 
@@ -56,7 +68,7 @@ def _gathered_sum(*parts: tuple[Tensor, Tensor]) -> Tensor:
     starts = [sum(len(table) for table, _ in parts[:n]) for n in range(len(parts))]
     col = torch.stack([index + start for (_, index), start in zip(parts, starts, strict=True)], 1)
     segments = Segments.from_counts(torch.full_like(parts[0][1], len(parts)))
-    table = parts[0][0].contiguous() if len(parts) == 1 else torch.cat([t for t, _ in parts])
+    table = torch.cat([table for table, _ in parts])
     return weighted_sum(table, segments, col.view(-1), table.new_ones(col.numel()))
 
 
@@ -117,11 +129,14 @@ class Policy(nn.Module):
         vector = torch.addr(vector, segments.sum(count).log1p() / 4, table[-1])
         return vector if self.node_emb is None else vector + self.node_emb(node)
 
+    def every_entity(self, graph: GraphIndex) -> Tensor:
+        return self.entities(graph, torch.arange(graph.num_nodes, device=graph.ptr.device))
+
 
 class Unrolled:
     """The policy for one batch of queries, its weights cut once into the blocks that steps use.
 
-    Every product is taken once for each distinct parent prefix, relation and entity.
+    Every product is taken once for each distinct history, relation and entity.
     """
 
     def __init__(self, policy: Policy, rel: Tensor) -> None:
@@ -132,42 +147,48 @@ class Unrolled:
         ]
         self.lstm_rel, self.lstm_entity = self.layers[0][0].chunk(2, dim=1)
         self.from_history, self.from_entity, from_rel = policy.lin1.weight.chunk(3, dim=1)
+        self.rate = policy.settings.dropout * policy.training
         self.question = F.linear(self._drop(policy.rel_emb(rel)), from_rel, policy.lin1.bias)
         sizes = [self.width, self.width, len(policy.lin2.bias) - 2 * self.width]
-        parts = zip(policy.lin2.weight.split(sizes), policy.lin2.bias.split(sizes), strict=True)
+        # Dropout's rescaling of the hidden layer is cheaper on the weights that read it.
+        weight = policy.lin2.weight / (1 - self.rate)
+        parts = zip(weight.split(sizes), policy.lin2.bias.split(sizes), strict=True)
         self.to_rel, self.to_entity, self.to_extra = parts
 
+    def _kept(self, x: Tensor) -> Tensor:
+        """Ones and zeros like `x`. Four from each random number: an eighth of F.dropout's time."""
+        words = x.new_empty(x.numel() // 4 + 1, dtype=torch.long).random_(-(2**63), None)
+        noise = words.view(torch.int16)[: x.numel()].view_as(x).to(x)
+        return noise.ge_(2**16 * (self.rate - 0.5))
+
     def _drop(self, x: Tensor) -> Tensor:
-        rate = self.policy.settings.dropout
-        if not self.policy.training or rate == 0:
-            return x
-        return x * torch.rand_like(x).ge_(rate).div_(1 - rate)  # a third of F.dropout's time
+        return x * self._kept(x).div_(1 - self.rate) if self.rate else x
 
     def step(
         self,
         memory: Memory | None,
-        parent: Tensor,
-        query: Tensor,
-        rel: Tensor,
+        moves: Moves,
         table: Tensor,
-        col: Tensor,
+        query: Tensor,
+        history: Tensor | None,
     ) -> tuple[Memory, Tensor]:
-        """Extends the prefixes `parent` of `memory` by the actions [rel ; table[col]].
+        """Makes `moves` from the histories in `memory`, for prefixes that ask `query`.
 
-        Returns their memory, and the feed-forward network's hidden layer, [prefixes, 2 width].
+        Prefix i made the move `history[i]`, or move i if that is None. Returns the moves' memory,
+        and the feed-forward network's hidden layer, [prefixes, 2 width].
         """
-        parents, sibling = parent.unique_consecutive(return_inverse=True)
-        rels, rel = compact(rel, self.policy.start + 1)
-        used, col = compact(col, len(table))
+        parents, sibling = moves.parent.unique_consecutive(return_inverse=True)
+        rels, rel = compact(moves.rel, self.policy.start + 1)
+        used, col = compact(moves.col, len(table))
         entity = self._drop(pick(table, used))
         after = Memory([], [])
         for layer, (w_input, w_hidden, bias) in enumerate(self.layers):
             if memory is None:
                 carried = bias.expand(len(parents), -1)
-                cell = bias.new_zeros(len(parent), self.width)
+                cell = bias.new_zeros(len(sibling), self.width)
             else:
                 carried = F.linear(pick(memory.hidden[layer], parents), w_hidden, bias)
-                cell = pick(memory.cell[layer], parent)
+                cell = pick(memory.cell[layer], moves.parent)
             if layer == 0:
                 gates = _gathered_sum(
                     (carried, sibling),
@@ -175,12 +196,17 @@ class Unrolled:
                     (F.linear(entity, self.lstm_entity), col),
                 )
             else:
-                gates = _gathered_sum((carried, sibling)).addmm_(after.hidden[-1], w_input.t())
+                gates = pick(carried, sibling).addmm_(after.hidden[-1], w_input.t())
             hidden, cell = _Cell.apply(gates, cell)
             after.hidden.append(hidden)
             after.cell.append(cell)
+        if history is not None:
+            hidden, col = pick(hidden, history), pick(col, history)
         x = _gathered_sum((F.linear(entity, self.from_entity), col), (self.question, query))
-        return after, self._drop(x.addmm_(after.hidden[-1], self.from_history.t()).relu_())
+        x.addmm_(hidden, self.from_history.t())
+        if self.rate:  # the ReLU passes no gradient to a zero, so autograd need not see this
+            x.detach().mul_(self._kept(x))
+        return after, x.relu_()
 
     def match(
         self,

@@ -1,6 +1,6 @@
 """Beam search, freely or towards a given answer, and the paths that it finds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from torch_mhr.data.index import GraphIndex
 from torch_mhr.errors import InputError
 from torch_mhr.metrics import check_scores
 from torch_mhr.segments import (
+    arange_like,
     compact,
     pick,
     safe_exp,
@@ -19,13 +20,12 @@ from torch_mhr.segments import (
     segment_topk,
     where,
 )
-from torch_mhr.walk.episode import ILLEGAL, Actions, Episode, Prefixes
+from torch_mhr.walk.choice import ILLEGAL
+from torch_mhr.walk.episode import Actions, Episode, Prefixes
 from torch_mhr.walk.reach import Reach
 
-# A chunk of queries aims at this many actions a step, counting each prefix's own state as 32.
-# Smaller chunks stay in a CPU's cache; a GPU wants large ones.
-_CHUNK_ACTIONS = {"cpu": 2**20}
-_ACCELERATOR_ACTIONS = 2**24
+STATE_COST = 32
+"""A prefix's own state costs about as much as this many actions."""
 MOST_ACTIONS = 50_000_000
 
 
@@ -50,8 +50,11 @@ class Paths:
         return len(self.query)
 
     @classmethod
-    def cat(cls, parts: list["Paths"]) -> "Paths":
-        return cls(*(torch.cat([getattr(p, spec.name) for p in parts]) for spec in fields(cls)))
+    def merge(cls, parts: list["Paths"]) -> "Paths":
+        """The parts' rows, sorted by query."""
+        columns = [torch.cat([getattr(p, spec.name) for p in parts]) for spec in fields(cls)]
+        order = columns[0].argsort(stable=True)
+        return cls(*(pick(column, order) for column in columns))
 
 
 class Ends(NamedTuple):
@@ -69,14 +72,14 @@ class Ends(NamedTuple):
         last = pick(graph.rel, pick(self.edge, index)) != graph.stop
         return pick(before, pick(self.prefix, index)) + last
 
-    def paths(self, graph: GraphIndex, index: Tensor, first_query: int = 0) -> Paths:
+    def paths(self, graph: GraphIndex, index: Tensor) -> Paths:
         edges = pick(self.prefix_edges, pick(self.prefix, index))
         edges = torch.cat([edges, pick(self.edge, index)[:, None]], dim=1)
         edges = edges.gather(1, (graph.rel[edges] == graph.stop).byte().argsort(dim=1, stable=True))
         rel = graph.rel[edges]
         padding = rel == graph.stop
         return Paths(
-            pick(self.query, index) + first_query,
+            pick(self.query, index),
             pick(self.answer, index),
             pick(self.log_prob, index),
             (~padding).sum(1),
@@ -104,6 +107,13 @@ class Reached(NamedTuple):
         query = keys // num_nodes
         return cls(query, torch.add(keys, query, alpha=-num_nodes), total, best, of_path)
 
+    def paths_to(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        """The paths that end on the entities at `position`, and the place of each one's there."""
+        slot = torch.full_like(self.node, -1, dtype=torch.int32)
+        slot = pick(slot.index_copy_(0, position, arange_like(position).int()), self.of_path)
+        path = where(slot >= 0)
+        return path, pick(slot, path).long()
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -118,8 +128,8 @@ class Goal:
     only: bool = True
 
 
-class _TooLargeError(Exception):
-    pass
+class TooLargeError(Exception):
+    """A step would cost more than the caller allows; fewer queries would do."""
 
 
 def search(
@@ -146,44 +156,40 @@ def search(
     prefixes, offset = episode.start(), 0
     for left in reversed(range(settings.max_hops)):
         actions = episode.actions(prefixes)
-        query = actions.segments.spread(prefixes.query)
-        total = actions.segments.spread(prefixes.log_prob.detach()).add_(actions.log_prob.detach())
-        check_scores(total.sum())
+        choice, stops = actions.choice, actions.stops
+        check_scores(choice.log_norm)
         moved = (graph.rel[prefixes.edges] != graph.stop).any(1)
-        legal = total > ILLEGAL
-        beams: list[tuple[Tensor, Any]] = [] if goal is not None and goal.only else [(legal, None)]
+        free = choice.logit > ILLEGAL
+        beams: list[tuple[Tensor, Any]] = [] if goal is not None and goal.only else [(free, None)]
         if goal is not None:
             # On the answer a path can only stay; elsewhere it can only move towards it.
             arrived = (prefixes.node == pick(goal.tail, prefixes.query)) & moved
-            useful = reach.within(left, query, actions.dest) & ~actions.segments.spread(arrived)
-            beams.append((useful.index_copy_(0, actions.stops, arrived) & legal, goal.rank))
+            useful = reach.within(left, actions.segments.spread(prefixes.query), actions.dest)
+            useful &= ~actions.segments.spread(arrived)
+            beams.append((useful.index_copy_(0, stops, arrived) & free, goal.rank))
 
         allowed = beams[0][0]
-        may_stop = pick(allowed, actions.stops) & moved
-        if left == 0 and cut:
-            allowed.index_copy_(0, actions.stops, may_stop)
-            ending = segment_topk(total.masked_fill_(~allowed, -torch.inf), query, size, width)
-            ending = ending[pick(allowed, ending)]
-        elif left == 0:
-            ending = where(allowed.index_copy_(0, actions.stops, may_stop))
+        may_stop = pick(allowed, stops) & moved
+        if left > 0:
+            ending = stops[may_stop & stop_ends]
+        elif cut:
+            ending = _likeliest(prefixes, actions, allowed.index_copy_(0, stops, may_stop), width)
         else:
-            ending = actions.stops[may_stop & stop_ends]
+            ending = where(allowed.index_copy_(0, stops, may_stop))
         parts.append(_ends(episode, prefixes, actions, ending, offset))
         offset += len(prefixes.query)
         if left == 0:
             break
 
-        kept = []
-        for allowed, rank in beams:
-            index = where(allowed.index_fill_(0, actions.stops, False) if stop_ends else allowed)
-            priority = pick(total, index) if rank is None else rank(pick(total, index))
-            kept.append(pick(index, segment_topk(priority, pick(query, index), size, width)))
+        for allowed, _ in beams if stop_ends else ():
+            allowed.index_fill_(0, stops, False)
+        kept = [_likeliest(prefixes, actions, allowed, width, rank) for allowed, rank in beams]
         chosen = torch.cat(kept).unique()
         if len(chosen) == 0:
             break
-        cost = _cost(graph, pick(actions.dest, chosen))
+        cost = step_cost(graph, pick(actions.dest, chosen))
         if size > 1 and cost > most:
-            raise _TooLargeError
+            raise TooLargeError
         if size == 1 and cost > MOST_ACTIONS:
             raise InputError(
                 f"one step of one query would weigh {cost:,} actions, past the limit of "
@@ -193,8 +199,30 @@ def search(
     return Ends(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
-def _cost(graph: GraphIndex, node: Tensor) -> int:
-    return int((pick(graph.ptr, node + 1) - pick(graph.ptr, node)).sum()) + 32 * len(node)
+def step_cost(graph: GraphIndex, node: Tensor) -> int:
+    """The cost, in actions, of one step from each of `node`."""
+    return int((pick(graph.ptr, node + 1) - pick(graph.ptr, node)).sum()) + STATE_COST * len(node)
+
+
+@torch.no_grad()
+def _likeliest(
+    prefixes: Prefixes,
+    actions: Actions,
+    allowed: Tensor,
+    width: int,
+    rank: Callable[[Tensor], Tensor] | None = None,
+) -> Tensor:
+    """Each query's `width` best allowed actions, by their paths' log-probability or its `rank`."""
+    choice, size = actions.choice, int(prefixes.query[-1]) + 1
+    before = prefixes.log_prob - choice.log_norm
+    if rank is None:  # nearly all are allowed, so masking the rest beats listing them
+        total = actions.segments.spread(before).add_(choice.logit).where(allowed, 2 * ILLEGAL)
+        best = segment_topk(total, actions.segments.spread(prefixes.query), size, width)
+        return best[pick(allowed, best)]
+    index = where(allowed)
+    row = pick(actions.segments.row, index)
+    total = rank(pick(before, row) + pick(choice.logit, index))
+    return pick(index, segment_topk(total, pick(prefixes.query, row), size, width))
 
 
 def _ends(
@@ -204,29 +232,8 @@ def _ends(
     return Ends(
         pick(prefixes.query, row),
         pick(actions.dest, index),
-        pick(prefixes.log_prob, row) + pick(actions.log_prob, index),
+        pick(prefixes.log_prob - actions.choice.log_norm, row) + pick(actions.choice.logit, index),
         pick(actions.edge, index),
         row + offset,
         episode.padded(prefixes),
     )
-
-
-def search_in_chunks(
-    graph: GraphIndex, head: Tensor, width: int, run: Callable[[slice, float], Ends]
-) -> Iterator[tuple[slice, Ends]]:
-    """Calls `run` on runs of queries sized by the edges that they visit, not by their number."""
-    target = _CHUNK_ACTIONS.get(head.device.type, _ACCELERATOR_ACTIONS)
-    start, size = 0, max(target // (256 * width), 1)
-    while start < len(head):
-        part = slice(start, min(start + size, len(head)))
-        size = part.stop - start
-        try:
-            if size > 1 and _cost(graph, head[part]) > 4 * target:
-                raise _TooLargeError
-            ends = run(part, 4 * target)
-        except _TooLargeError:
-            size = max(size // 4, 1)
-            continue
-        yield part, ends
-        cost = len(ends.query) + 32 * len(ends.prefix_edges)
-        start, size = part.stop, max(min(size * target // cost, 2 * size), 1)

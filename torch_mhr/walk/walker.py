@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader
 from torch_geometric.nn import KGEModel
 from torch_geometric.nn.kge.loader import KGTripletLoader
 
+from torch_mhr.allocator import keep_freed_memory
 from torch_mhr.data import hidden_twins, load_kg, split_triples
 from torch_mhr.data.checks import check_ids
 from torch_mhr.data.index import Facts, GraphIndex, with_inverses
@@ -22,9 +24,10 @@ from torch_mhr.rewards import Reward, Rollouts
 from torch_mhr.segments import Segments, pick, segment_topk
 from torch_mhr.settings import WalkerSettings, check_number
 from torch_mhr.walk import objectives
+from torch_mhr.walk.chunks import in_chunks
 from torch_mhr.walk.episode import Episode, Hidden
 from torch_mhr.walk.policy import Policy
-from torch_mhr.walk.search import Ends, Goal, Paths, Reached, search, search_in_chunks
+from torch_mhr.walk.search import Ends, Goal, Paths, Reached, search
 
 
 class MHRWalker(nn.Module):
@@ -63,6 +66,7 @@ class MHRWalker(nn.Module):
         **settings: Any,
     ) -> None:
         super().__init__()
+        keep_freed_memory()
         self.settings = WalkerSettings().updated(settings)
         self.data = data = load_kg(data)
         self.num_nodes: int = data.num_nodes
@@ -199,7 +203,8 @@ class MHRWalker(nn.Module):
         towards: Tensor | None = None,
         also: Tensor | None = None,
         cut: bool = False,
-    ) -> Iterator[tuple[slice, Ends]]:
+        then: Callable[[slice, Ends], Any] = lambda part, ends: (part, ends),
+    ) -> Iterator[Any]:
         """Every path that a beam ends, for one chunk of the queries at a time.
 
         Args:
@@ -208,6 +213,7 @@ class MHRWalker(nn.Module):
             towards: A tail for each query; only paths to it are searched.
             also: A tail for each query; paths to it are searched beside the usual ones.
             cut: Whether the last step keeps `beam_size` paths, instead of all.
+            then: Makes what is yielded from a chunk's slice and paths, perhaps in another thread.
         """
         width = self.settings.beam_size if beam_size is None else beam_size
         check_number("beam_size", width, 1, 2**20)
@@ -215,7 +221,6 @@ class MHRWalker(nn.Module):
         if table is None and self.policy.node_emb is not None and not self.settings.structure:
             table = self.policy.node_emb.weight
 
-        @torch.no_grad()
         def run(part: slice, most: float) -> Ends:
             hidden = None
             if hide is not None:
@@ -227,7 +232,7 @@ class MHRWalker(nn.Module):
             goal = None if tail is None else Goal(tail[part], only=towards is not None)
             return search(episode, width, goal, most, cut)
 
-        return search_in_chunks(self.graph, head, width, run)
+        return in_chunks(self.graph, head, width, run, then)
 
     def forward(
         self,
@@ -246,12 +251,16 @@ class MHRWalker(nn.Module):
         head, rel = self._checked(head_index, rel_type)
         width = self.settings.beam_size if beam_size is None else beam_size
         steps = head.new_zeros(0, self.settings.max_hops)
-        parts = [Paths(head[:0], head[:0], head[:0].float(), head[:0], steps, steps)]
-        for part, ends in self.search(head, rel, width, cut=True):
-            best = segment_topk(ends.log_prob, ends.query, part.stop - part.start, width)
-            best = best[pick(ends.answer, best) < self.num_nodes]  # NO_ANSWER is no entity
-            parts.append(ends.paths(self.graph, best, part.start))
-        return Paths.cat(parts)
+        head, order = head.sort(stable=True)  # queries that share a head share work
+
+        def best(part: slice, ends: Ends) -> Paths:
+            index = segment_topk(ends.log_prob, ends.query, part.stop - part.start, width)
+            index = index[pick(ends.answer, index) < self.num_nodes]  # NO_ANSWER is no entity
+            paths = ends.paths(self.graph, index)
+            return replace(paths, query=pick(order[part], paths.query))
+
+        none = Paths(head[:0], head[:0], head[:0].float(), head[:0], steps, steps)
+        return Paths.merge([none, *self.search(head, rel[order], width, cut=True, then=best)])
 
     def pooled(self, reached: Reached) -> Tensor:
         """The walker's score for each entity that it reached."""
@@ -301,15 +310,13 @@ class MHRWalker(nn.Module):
         view._modules, view._buffers = dict(self._modules), dict(self._buffers)
         if triples is not None:
             view.triples, view.graph = triples, self._index(triples, self.num_nodes)
-        nodes = torch.arange(view.graph.num_nodes, device=self.triples.device)
-        view._table = self.policy.entities(view.graph, nodes)
+        view._table = self.policy.every_entity(view.graph)
         return view
 
     @torch.no_grad()
     def entity_vectors(self) -> Tensor:
         """The vector by which the policy knows each entity, [num_nodes, hidden_channels]."""
-        nodes = torch.arange(self.num_nodes, device=self.triples.device)
-        return self.policy.entities(self.graph, nodes)
+        return self.policy.every_entity(self.graph)[: self.num_nodes]
 
     def twin_pairs(self) -> Tensor:
         """The `twins` in use, [2, K]."""
