@@ -10,8 +10,8 @@ from torch_mhr import Reasoner
 
 # Minutes for the whole fit, the scorer included.
 MINUTES = {
-    "rl-mhr": {"FB15k-237": 24, "WN18RR": 5, "NELL-995-2818": 3, "UMLS": 2, "Kinship": 6},
-    "minerva": {"FB15k-237": 3, "WN18RR": 2, "UMLS": 1, "Kinship": 4},
+    "rl-mhr": {"FB15k-237": 22, "WN18RR": 3, "NELL-995-2818": 2, "UMLS": 2, "Kinship": 5},
+    "minerva": {"FB15k-237": 2, "WN18RR": 1, "UMLS": 1, "Kinship": 3},
 }
 # Tail MRR. RL-MHR's own is not available, so it stands beside Multi-Hop's best variant.
 PUBLISHED = {

@@ -4,7 +4,6 @@ from typing import Any
 
 _RL_MHR = {"method": "rl-mhr", "directions": "tail", "beam_size": 256}
 _MINERVA = {"method": "minerva", "directions": "tail", "beam_size": 128}
-_ACTION_DROPOUT = {"action_dropout": 0.9, "baseline": "clip", "standardize": False}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
@@ -29,13 +28,34 @@ PRESETS: dict[str, dict[str, Any]] = {
         "hop_penalty": 0.01,
         "entropy_weight": 0.4,
     },
-    "rl-mhr-wn18rr": {**_RL_MHR},
-    "rl-mhr-nell-995": {**_RL_MHR},
+    # The scorer misleads on a sparse graph, so hits are paid more beside its opinion.
+    "rl-mhr-wn18rr": {
+        **_RL_MHR,
+        "max_hops": 4,
+        "entity_embeddings": False,
+        "positive": 3.0,
+        "encourage": 6.0,
+        "negative": -1.0,
+    },
+    "rl-mhr-nell-995": {**_RL_MHR, "max_hops": 3},
     "rl-mhr-umls": {**_RL_MHR, "max_hops": 2},
-    "rl-mhr-kinship": {**_RL_MHR, **_ACTION_DROPOUT, "max_hops": 2, "entropy_weight": 0.05},
+    "rl-mhr-kinship": {
+        **_RL_MHR,
+        "max_hops": 2,
+        "action_dropout": 0.9,
+        "baseline": "clip",
+        "standardize": False,
+        "entropy_weight": 0.05,
+    },
     "minerva-fb15k-237": {**_MINERVA, "max_hops": 3},
     "minerva-wn18rr": {**_MINERVA, "max_hops": 3, "entity_embeddings": False},
     "minerva-umls": {**_MINERVA, "max_hops": 2, "entity_embeddings": False},
-    "minerva-kinship": {**_MINERVA, "max_hops": 2},
+    "minerva-kinship": {
+        **_MINERVA,
+        "max_hops": 2,
+        "standardize": False,
+        "entropy_weight": 0.015,
+        "lr": 0.002,
+    },
 }
 """Keywords of `Reasoner.fit`. Those that are given beside a preset win over it."""
