@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import asdict
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from tests.kge.test_scorers import Own
 from torch_mhr import Reasoner, load_kg, storage
 from torch_mhr.errors import InputError
 from torch_mhr.optim import journal
+from torch_mhr.training.presets import PRESETS
 
 BRIEF = QUICK | {"steps": 6}
 
@@ -31,6 +33,15 @@ def test_each_method_learns_the_rule(method):
     assert result["tail"]["mrr"] > 0.9
     assert ("top_answers" in result) == (method == "no-answer")
     assert reasoner.predict("person70", "citizen_of")[0].probability is None
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_is_applied_and_gives_way_to_a_keyword(name):
+    data = graph_of(random_triples(12, 2, 40), 12)
+    reasoner = Reasoner.fit(data, preset=name, steps=1, hidden_channels=4, progress=False)
+    used = asdict(reasoner.settings) | asdict(reasoner.walker.settings)
+    expected = PRESETS[name] | {"hidden_channels": 4}
+    assert {key: used[key] for key in expected} == expected
 
 
 def test_a_seed_decides_the_result_and_the_test_split_does_not(tmp_path):
