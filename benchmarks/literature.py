@@ -8,38 +8,30 @@ from pathlib import Path
 from benchmarks import common
 from torch_mhr import Reasoner
 
-# Minutes for the whole fit, the scorer included.
-MINUTES = {
-    "rl-mhr": {"FB15k-237": 22, "WN18RR": 3, "NELL-995-2818": 2, "UMLS": 2, "Kinship": 5},
-    "minerva": {"FB15k-237": 2, "WN18RR": 1, "UMLS": 1, "Kinship": 3},
-}
-# Tail MRR. RL-MHR's own is not available, so it stands beside Multi-Hop's best variant.
-PUBLISHED = {
-    "rl-mhr": {
-        "FB15k-237": 0.407,
-        "WN18RR": 0.472,
-        "NELL-995-2818": 0.727,
-        "UMLS": 0.940,
-        "Kinship": 0.878,
-    },
-    "minerva": {"FB15k-237": 0.293, "WN18RR": 0.448, "UMLS": 0.825, "Kinship": 0.720},
+# Each fit's budget, and a published tail MRR. RL-MHR's is not available, so it gets Multi-Hop's.
+RUNS: dict[str, tuple[dict[str, int], float]] = {
+    "FB15k-237 rl-mhr": ({"minutes": 22}, 0.407),
+    "WN18RR rl-mhr": ({"minutes": 3}, 0.472),
+    # Its few queries are soon learned by heart, so the scorer gets most of the time.
+    "NELL-995-2818 rl-mhr": ({"steps": 600, "scorer_steps": 2000}, 0.727),
+    "UMLS rl-mhr": ({"minutes": 1}, 0.940),
+    "Kinship rl-mhr": ({"minutes": 5}, 0.878),
+    "FB15k-237 minerva": ({"minutes": 2}, 0.293),
+    "WN18RR minerva": ({"minutes": 1}, 0.448),
+    "UMLS minerva": ({"minutes": 1}, 0.825),
+    "Kinship minerva": ({"steps": 2000, "scorer_steps": 600}, 0.720),
 }
 
 
-def preset(method: str, graph: str) -> str:
+def preset(name: str) -> str:
+    graph, method = name.split()
     return f"{method}-{graph.removesuffix('-2818').lower()}"
 
 
 def measure(folder: Path | None, name: str) -> None:
-    graph, method = name.split()
-    data = common.graph(folder, graph)
-    reasoner = Reasoner.fit(
-        data,
-        preset=preset(method, graph),
-        minutes=MINUTES[method][graph],
-        relations=common.asked(graph, data),
-        progress=False,
-    )
+    data = common.graph(folder, name.split()[0])
+    options = {"relations": common.asked(name, data), "progress": False}
+    reasoner = Reasoner.fit(data, preset=preset(name), **RUNS[name][0], **options)
     validation = reasoner.history.query("stage == 'walker'")
     row = {"steps": int(validation["step"].max()), "validation": validation["mrr"].tolist()}
     common.record("literature", name, **row, tail=reasoner.evaluate()["tail"])
@@ -47,16 +39,15 @@ def measure(folder: Path | None, name: str) -> None:
 
 def main() -> None:
     args = common.arguments(__doc__).parse_args()
-    names = [f"{graph} {method}" for method, graphs in MINUTES.items() for graph in graphs]
-    for name in common.to_run("literature", names, args.only):
+    for name in common.to_run("literature", list(RUNS), args.only):
         measure(args.data, name)
     results, rows = common.recorded("literature"), []
-    for name in filter(results.__contains__, names):
-        (graph, method), row = name.split(), results[name]
-        figures = row["tail"]["mrr"], row["tail"]["hits@1"], PUBLISHED[method][graph]
-        budget = MINUTES[method][graph], row["threads"], f"{row['steps']:,}"
-        rows.append([f"`{preset(method, graph)}`", *budget, *map(common.short, figures)])
-    header = ["preset", "minutes", "threads", "steps", "MRR", "Hits@1", "published MRR"]
+    for name in filter(results.__contains__, RUNS):
+        (budget, published), row = RUNS[name], results[name]
+        figures = map(common.short, (row["tail"]["mrr"], row["tail"]["hits@1"], published))
+        given = ", ".join(f"`{key}={value}`" for key, value in budget.items())
+        rows.append([f"`{preset(name)}`", given, row["threads"], f"{row['steps']:,}", *figures])
+    header = ["preset", "budget", "threads", "walker's steps", "MRR", "Hits@1", "published MRR"]
     common.publish("literature", common.markdown(header, rows))
 
 

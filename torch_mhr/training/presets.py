@@ -37,8 +37,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "encourage": 6.0,
         "negative": -1.0,
     },
-    "rl-mhr-nell-995": {**_RL_MHR, "max_hops": 3},
-    "rl-mhr-umls": {**_RL_MHR, "max_hops": 2},
+    "rl-mhr-nell-995": {**_RL_MHR, "max_hops": 3, "entropy_weight": 1.2, "dropout": 0.3},
+    "rl-mhr-umls": {**_RL_MHR, "max_hops": 2, "entity_embeddings": False},
     "rl-mhr-kinship": {
         **_RL_MHR,
         "max_hops": 2,
