@@ -35,7 +35,6 @@ RUNS: dict[str, dict[str, Any]] = {
     "WN18RR/2 guided 0.5": {},
     "WN18RR_v1 guided 3": {"inductive": True},
     "fb237_v1 guided 1.5": {"inductive": True},
-    "FB15k-237 rl-mhr 15": {},
     "UMLS rl-mhr 1": {},
 }
 

@@ -5,6 +5,7 @@ weights, and its pooling chosen on validation triples. Results are kept as they 
 command can be stopped and run again. `--only UMLS Kinship` is the quick version.
 """
 
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from torch_geometric.data import Data
 from benchmarks import common, study_report
 from torch_mhr import Reasoner, kge
 from torch_mhr.data import Vocabulary, split_triples
-from torch_mhr.training.methods import METHODS
 from torch_mhr.training.run import within
 
 # Hops, walker steps, scorer steps and seeds.
@@ -35,7 +35,8 @@ WALKERS: dict[str, dict[str, Any]] = {
     "no-stop-signal": {"method": "rl-mhr", "self_loop": "no-op"},
     "no-worth-trying": {"method": "rl-mhr", "worth_trying": False},
 }
-ENTROPY_FACTORS = (0.4, 1.0, 2.5)  # of each method's default weight
+# Three to try for each method, in the range where its validation MRR peaks.
+ENTROPY_WEIGHTS = defaultdict(lambda: (0.04, 0.1, 0.25), {"rl-mhr": (0.12, 0.3, 0.75)})
 BY_HOPS = ("rl-mhr", "multihop", "minerva")
 
 graph = cache(common.graph)
@@ -60,7 +61,7 @@ def entropy_weight(folder: Path | None, name: str, walker: str) -> float:
     """The weight with the best validation MRR after a quarter of the steps."""
     walker = walker.removesuffix("+conve")
     key, (hops, steps, _, _) = f"{name} {walker}", GRAPHS[name]
-    weights = [METHODS[WALKERS[walker]["method"]]["entropy_weight"] * f for f in ENTROPY_FACTORS]
+    weights = ENTROPY_WEIGHTS[WALKERS[walker]["method"]]
     if key not in common.recorded("study-tuning"):
         short = {"max_hops": hops, "steps": steps // 4, "pooling": "sum"}
         fits = (fit(folder, name, walker, 0, entropy_weight=w, **short) for w in weights)

@@ -18,7 +18,7 @@ METHODS: dict[str, dict[str, Any]] = {
         "worth_trying": False,
     },
     # On a CPU's budget this learns faster than action dropout with clipped returns.
-    "rl-mhr": {**_ON_POLICY, "baseline": "mean", "entropy_weight": 0.3},
+    "rl-mhr": {**_ON_POLICY, "baseline": "mean", "entropy_weight": 0.5},
     "minerva": {**_UNSHAPED, "entropy_weight": 0.1},
     "multihop": {**_NO_OP, "standardize": True, "baseline": "none", "entropy_weight": 0.1},
     "no-answer": {**_UNSHAPED, "entropy_weight": 0.1, "no_answer": True, "negative": -0.1},

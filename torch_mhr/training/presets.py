@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_RL_MHR = {"method": "rl-mhr", "directions": "tail", "beam_size": 256}
+_RL_MHR = {"method": "rl-mhr", "directions": "tail", "beam_size": 256, "entropy_weight": 0.3}
 _MINERVA = {"method": "minerva", "directions": "tail", "beam_size": 128}
 
 PRESETS: dict[str, dict[str, Any]] = {
