@@ -58,7 +58,8 @@ def on_the_command_line(run: Path) -> dict[str, float]:
     queries = sample(Reasoner.load(run))[1]
     jobs = (
         (*COMMAND, "--help"),
-        (sys.executable, "-c", "import torch_geometric"),
+        # The command freezes its objects, which shortens its exit, so the baseline does too.
+        (sys.executable, "-c", "import gc, torch_geometric; gc.freeze()"),
         (*COMMAND, "predict", run, *queries[0]),
     )
     rounds = [[command(*job) for job in jobs] for _ in range(3)]
@@ -112,8 +113,10 @@ LINES = {
 def report(folder: Path | None, only: list[str], runs: Path) -> None:
     for name in common.to_run("latency", list(GRAPHS), only):
         run = saved_run(folder, name, runs)
-        row = common.in_own_process(in_python, run) | on_the_command_line(run)
-        common.record("latency", name, **row, **without_a_run(folder, name))
+        # A child inherits this process's peak memory, so nothing is loaded here.
+        row = common.in_own_process(in_python, run)
+        row |= common.in_own_process(on_the_command_line, run)
+        common.record("latency", name, **row, **common.in_own_process(without_a_run, folder, name))
     for name in common.to_run("growth", list(GROWTH), only):
         run = saved_run(folder, "FB15k-237", runs)
         common.record("growth", name, **common.in_own_process(growth, run, *GROWTH[name]))

@@ -83,7 +83,7 @@ def report(folder: Path | None, only: list[str], device: str) -> None:
     peer, rows, limits = common.recorded("multihopkg"), [], []
     for name, own in common.recorded("throughput").items():
         cells = [
-            f"{own[job]:,.0f} | {peer[name][job]:.1f} | **{own[job] / peer[name][job]:.0f}×**"
+            f"{own[job]:,.0f} | {peer[name][job]:.1f} | **{own[job] / peer[name][job]:.1f}×**"
             for job in ("training", "search")
         ]
         rows.append([name, *cells, f"{own['gb']:.2f}", f"{peer[name]['gb']:.1f}"])

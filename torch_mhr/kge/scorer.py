@@ -13,7 +13,7 @@ from torch_mhr.data.index import Facts, invert, with_inverses
 from torch_mhr.errors import InputError
 from torch_mhr.kge.base import VectorModel, private_copy
 from torch_mhr.metrics import Metrics, by_direction, check_scores, mean_rank
-from torch_mhr.segments import Segments, arange_like, pick
+from torch_mhr.segments import Segments, distinct, pick
 
 _SCORES_AT_ONCE = 2**22
 
@@ -143,15 +143,19 @@ class Scorer(nn.Module):
 
     def ranks(self, triples: Tensor, known: Facts) -> Tensor:
         """Filtered ranks of the tails of `triples`, [3, n], among all entities."""
-        ranks = []
-        for head, rel, tail in triples.split(max(_SCORES_AT_ONCE // self.num_nodes, 8), dim=1):
+        keys, order = (triples[1] * self.num_nodes + triples[0]).sort()
+        ranks = torch.empty_like(keys, dtype=torch.float)
+        size = max(_SCORES_AT_ONCE // self.num_nodes, 8)
+        for part, index in zip(keys.split(size), order.split(size), strict=True):
+            asked, first = distinct(part)  # triples that pose one query share its scores
+            head, rel, _ = triples[:, pick(index, first)]
             score = self.tails(head, rel)
             check_scores(score.sum())
-            target = score[arange_like(tail), tail]
+            target = score[asked, pick(triples[2], index)]
             segments, answer = known.answers(head, rel)
             score[segments.row, answer] = -torch.inf
-            ranks.append(mean_rank(score, target))
-        return torch.cat(ranks)
+            ranks[index] = mean_rank(pick(score, asked), target).float()
+        return ranks
 
     def embeddings(self, width: int) -> tuple[Tensor, Tensor]:
         """Entity [N, width] and relation [2R, width] vectors to start a walker from."""
