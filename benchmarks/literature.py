@@ -12,7 +12,7 @@ from torch_mhr import Reasoner
 RUNS: dict[str, tuple[dict[str, int], float]] = {
     "FB15k-237 rl-mhr": ({"minutes": 22}, 0.407),
     "WN18RR rl-mhr": ({"minutes": 3}, 0.472),
-    # Its few queries are soon learned by heart, so the scorer gets most of the time.
+    # A time budget would leave the scorer too little on so many entities.
     "NELL-995-2818 rl-mhr": ({"steps": 600, "scorer_steps": 2000}, 0.727),
     "UMLS rl-mhr": ({"minutes": 1}, 0.940),
     "Kinship rl-mhr": ({"minutes": 5}, 0.878),

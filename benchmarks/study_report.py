@@ -56,7 +56,8 @@ def _hops_plot(curves: dict[str, dict[int, float]]) -> None:
     for model, curve in curves.items():
         ax.plot(list(curve), list(curve.values()), marker="o", label=LABELS[model])
     ax.set(xticks=range(2, 6), xlabel="hop limit T", ylabel="Hits@1, FB15k-237 tails")
-    ax.legend()
+    ax.set_ylim(bottom=0)
+    ax.legend(loc="lower right")
     figure.savefig(common.DOCS / "images" / "hops.png", dpi=90)
 
 
