@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -107,8 +106,9 @@ class Answerer:
                 self._rescore(answers, self.ranker, focus, member, hide)
             return answers
 
-        options: dict[str, Any] = {"skip_known": True, "hide": hide, "also": also, "then": answer}
-        return self.walker.search(head, rel, beam_size, **options)
+        return self.walker.search(
+            head, rel, beam_size, skip_known=True, hide=hide, also=also, then=answer
+        )
 
     def _pool(
         self, part: slice, ends: Ends, head: Tensor, rel: Tensor, hide: Tensor | None

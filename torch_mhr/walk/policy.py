@@ -156,7 +156,7 @@ class Unrolled:
         self.to_rel, self.to_entity, self.to_extra = parts
 
     def _kept(self, x: Tensor) -> Tensor:
-        """Ones and zeros like `x`. Four from each random number: an eighth of F.dropout's time."""
+        """Ones and zeros like `x`. Random numbers are slow, so each one gives four."""
         words = x.new_empty(x.numel() // 4 + 1, dtype=torch.long).random_(-(2**63), None)
         noise = words.view(torch.int16)[: x.numel()].view_as(x).to(x)
         return noise.ge_(2**16 * (self.rate - 0.5))

@@ -20,7 +20,7 @@ class Reach:
     def __init__(
         self, graph: GraphIndex, tail: Tensor, radius: int, cut_off: Tensor, limit: int = 2048
     ) -> None:
-        self.size, self.keys = graph.num_nodes, len(tail) * graph.num_nodes
+        self.size, self.key_limit = graph.num_nodes, len(tail) * graph.num_nodes
         query, node = arange_like(tail), tail
         self.balls = [query * self.size + node]
         self.gave_up = [torch.zeros_like(tail, dtype=torch.bool)]
@@ -38,7 +38,7 @@ class Reach:
 
     def within(self, hops: int, query: Tensor, node: Tensor) -> Tensor:
         """Whether each node may be at most `hops` from its query's answer."""
-        near = find(self.balls[hops], torch.add(node, query, alpha=self.size), self.keys)
+        near = find(self.balls[hops], torch.add(node, query, alpha=self.size), self.key_limit)
         return pick(self.gave_up[hops], query).index_fill_(0, near, True)
 
 
@@ -50,6 +50,6 @@ def distances(graph: GraphIndex, head: Tensor, tail: Tensor, most: int) -> Tenso
     for hops in range(most, -1, -1):
         for near in range(max(hops - radius, 0), min(hops, radius) + 1):
             keys = ahead.balls[near]
-            met = find(behind.balls[hops - near], keys, ahead.keys)
+            met = find(behind.balls[hops - near], keys, ahead.key_limit)
             result[pick(keys, met) // graph.num_nodes] = hops
     return result
