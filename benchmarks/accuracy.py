@@ -16,8 +16,8 @@ import torch
 from benchmarks import common
 from torch_mhr import Reasoner
 from torch_mhr.data import split_triples
-from torch_mhr.data.graph import all_triples
-from torch_mhr.data.index import with_inverses
+from torch_mhr.graph.index import with_inverses
+from torch_mhr.graph.triples import all_triples
 from torch_mhr.optim import Journal
 from torch_mhr.ranking.answers import Answerer
 from torch_mhr.ranking.ranker import Ranker

@@ -9,8 +9,8 @@ from torch_geometric.data import Data
 
 from benchmarks import common
 from torch_mhr import MHRWalker, Reasoner, load_kg
-from torch_mhr.data.graph import all_triples
-from torch_mhr.data.index import GraphIndex
+from torch_mhr.graph.index import GraphIndex
+from torch_mhr.graph.triples import all_triples
 
 SIZES = {"tenth": (250_000, 1_600_000), "full": (2_500_000, 16_000_000)}
 RELATIONS = 535

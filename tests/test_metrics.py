@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.graphs import random_triples
 from torch_mhr import metrics
-from torch_mhr.data.index import Facts
 from torch_mhr.errors import InputError
+from torch_mhr.graph.index import Facts
 
 
 def ranks_of(triples, scored, known):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.data.ogb_folders import make_biokg
 from tests.graphs import family_splits
+from tests.io.ogb_folders import make_biokg
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,8 +6,8 @@ from os import PathLike
 from torch_geometric.data import InMemoryDataset
 
 from torch_mhr.data import load_kg
-from torch_mhr.data.catalog import NELL_SUBSET, fetch
 from torch_mhr.errors import InputError
+from torch_mhr.io.catalog import NELL_SUBSET, fetch
 
 __all__ = ["UMLS", "WN18RR", "FB15k237", "Kinship", "KnowledgeGraphDataset", "NELL995"]
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from torch_mhr.data.index import Facts
 from torch_mhr.errors import InputError
+from torch_mhr.graph.index import Facts
 from torch_mhr.segments import pick, segment_max, segment_sum
 
 Metrics = dict[str, float]

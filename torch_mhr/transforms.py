@@ -10,8 +10,8 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
 from torch_mhr.data import Vocabulary, load_kg
-from torch_mhr.data.pyg import source_relations
 from torch_mhr.errors import InputError
+from torch_mhr.io.pyg import source_relations
 from torch_mhr.reasoner import Reasoner
 from torch_mhr.settings import check_number
 

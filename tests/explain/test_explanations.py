@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tests.graphs import QUICK, directed, family_rows, frame, graph_of, random_triples
 from tests.reasoner.test_queries import COUNTRY
 from torch_mhr import Reasoner
-from torch_mhr.data.index import GraphIndex
 from torch_mhr.explain import rules
 from torch_mhr.explain.naming import distinct_walks, short_labels
+from torch_mhr.graph.index import GraphIndex
 
 HELD_OUT = "person70", "citizen_of", COUNTRY["person70"]
 

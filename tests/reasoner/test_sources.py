@@ -6,12 +6,12 @@ from torch_geometric.data import HeteroData
 from torch_geometric.datasets import FB15k_237, RelLinkPredDataset, WordNet18RR
 from torch_geometric.transforms import ToUndirected
 
-from tests.data.helpers import write
-from tests.data.ogb_folders import import_linkproppred, make_biokg, make_wikikg2
 from tests.graphs import QUICK, family_splits, random_triples
+from tests.io.helpers import write
+from tests.io.ogb_folders import import_linkproppred, make_biokg, make_wikikg2
 from torch_mhr import MHRWalker, Reasoner, load_kg
 from torch_mhr.data import split_triples
-from torch_mhr.data.graph import all_triples
+from torch_mhr.graph.triples import all_triples
 from torch_mhr.transforms import AddEmbeddings, AddPredictedEdges
 
 CITIZEN = "person", "citizen_of", "country"

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tests.graphs import directed, graph_of, random_triples
 from tests.walk.oracle import Oracle, sharpen
 from torch_mhr import MHRWalker
-from torch_mhr.data.index import GraphIndex
 from torch_mhr.errors import InputError
+from torch_mhr.graph.index import GraphIndex
 from torch_mhr.walk import chunks
 from torch_mhr.walk.reach import Reach, distances
 

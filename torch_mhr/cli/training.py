@@ -24,7 +24,7 @@ def demo(
 ) -> None:
     """Train on a small geography graph, and ask it for Asheville's time zone."""
     from torch_mhr import Reasoner
-    from torch_mhr.data.catalog import DEMO
+    from torch_mhr.io.catalog import DEMO
 
     print(
         "Training on North American towns (from GeoNames, CC BY 4.0), "

@@ -13,11 +13,11 @@ from torch_geometric.explain import Explanation as PyGExplanation
 from torch_geometric.explain import HeteroExplanation
 
 from torch_mhr.data import Vocabulary, load_kg
-from torch_mhr.data.pyg import source_relations
 from torch_mhr.errors import InputError, UnknownNameError
 from torch_mhr.explain import picture
 from torch_mhr.explain.results import Entity, Fact, Path, Step
 from torch_mhr.explain.rules import Rule
+from torch_mhr.io.pyg import source_relations
 
 
 @dataclass(repr=False)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from torch_mhr.data import Vocabulary
-from torch_mhr.data.index import GraphIndex
 from torch_mhr.explain.results import Entity, Path, Relation, Step
+from torch_mhr.graph.index import GraphIndex
 from torch_mhr.segments import Segments, pick, segment_topk
 from torch_mhr.walk.search import Ends
 

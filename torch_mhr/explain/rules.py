@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_mhr.data.index import GraphIndex
 from torch_mhr.explain.results import Relation, Result, Results, arrow
+from torch_mhr.graph.index import GraphIndex
 from torch_mhr.kge.scorer import spaced
 from torch_mhr.segments import pick, safe_exp, segment_logsumexp, segment_sum, where
 from torch_mhr.walk import MHRWalker

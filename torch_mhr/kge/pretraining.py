@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_mhr.data import load_kg, split_triples
-from torch_mhr.data.index import Facts, with_inverses
+from torch_mhr.graph.index import Facts, with_inverses
 from torch_mhr.kge.base import MODELS, VectorModel
 from torch_mhr.kge.models import Bilinear
 from torch_mhr.kge.scorer import Scorer, spaced

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch_geometric.nn import KGEModel
 
 from torch_mhr.data import load_kg, split_triples
-from torch_mhr.data.graph import all_triples, degrees
-from torch_mhr.data.index import Facts, invert, with_inverses
 from torch_mhr.errors import InputError
+from torch_mhr.graph.index import Facts, invert, with_inverses
+from torch_mhr.graph.triples import all_triples, degrees
 from torch_mhr.kge.base import VectorModel, private_copy
 from torch_mhr.metrics import Metrics, by_direction, check_scores, mean_rank
 from torch_mhr.segments import Segments, distinct, pick

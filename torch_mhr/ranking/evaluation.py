@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_mhr.data.index import Facts
+from torch_mhr.graph.index import Facts
 from torch_mhr.metrics import calibration_error, check_scores, filtered_ranks, mean_rank
 from torch_mhr.ranking.answers import Answerer
 from torch_mhr.segments import arange_like, locate, pick

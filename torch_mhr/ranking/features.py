@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torch_mhr.data.index import GraphIndex, invert
+from torch_mhr.graph.index import GraphIndex, invert
 from torch_mhr.kge.scorer import Scorer, spaced
 from torch_mhr.segments import (
     Segments,

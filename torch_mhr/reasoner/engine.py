@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from torch_mhr.data import split_triples
-from torch_mhr.data.graph import all_triples
-from torch_mhr.data.index import Facts
 from torch_mhr.errors import InputError
 from torch_mhr.explain.naming import Namer, best_walks, distinct_walks
 from torch_mhr.explain.results import Answer
 from torch_mhr.explain.rules import Rule, count_rule
+from torch_mhr.graph.index import Facts
+from torch_mhr.graph.triples import all_triples
 from torch_mhr.ranking.answers import Answerer, Answers
 from torch_mhr.segments import pick, where
 from torch_mhr.training.run import Run, within

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from torch_mhr.data import split_triples
-from torch_mhr.data.graph import all_triples, degrees
-from torch_mhr.data.index import Facts, with_inverses
 from torch_mhr.errors import InputError
 from torch_mhr.explain.results import Evaluation
+from torch_mhr.graph.index import Facts, with_inverses
+from torch_mhr.graph.triples import all_triples, degrees
 from torch_mhr.metrics import by_direction
 from torch_mhr.ranking import evaluation
 from torch_mhr.ranking.answers import Answerer

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_mhr.data.index import invert
 from torch_mhr.errors import InputError
 from torch_mhr.explain.explanation import Explanation
 from torch_mhr.explain.naming import Walk, best_walks, distinct_walks
 from torch_mhr.explain.results import Answer, Fact
 from torch_mhr.explain.rules import Rules, relied_on
+from torch_mhr.graph.index import invert
 from torch_mhr.ranking.answers import Answers
 from torch_mhr.reasoner.engine import Engine
 from torch_mhr.segments import arange_like, pick, segment_sum, where

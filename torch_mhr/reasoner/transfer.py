@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from torch_mhr.data import Vocabulary
-from torch_mhr.data.graph import MASKS, all_triples
-from torch_mhr.data.index import Facts, invert, with_inverses
 from torch_mhr.errors import InputError
+from torch_mhr.graph.index import Facts, invert, with_inverses
+from torch_mhr.graph.triples import MASKS, all_triples
 from torch_mhr.kge import Scorer
 from torch_mhr.optim import seeded
 from torch_mhr.segments import Segments, pick, weighted_sum

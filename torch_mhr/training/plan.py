@@ -8,9 +8,9 @@ import psutil
 import torch
 from torch import Tensor
 
-from torch_mhr.data.graph import degrees
-from torch_mhr.data.index import GraphIndex
 from torch_mhr.errors import InputError
+from torch_mhr.graph.index import GraphIndex
+from torch_mhr.graph.triples import degrees
 from torch_mhr.kge.pretraining import fill_in, is_dense
 from torch_mhr.kge.scorer import spaced
 from torch_mhr.settings import FitSettings, ScorerSettings, WalkerSettings

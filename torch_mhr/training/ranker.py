@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_mhr.data.index import Facts
+from torch_mhr.graph.index import Facts
 from torch_mhr.optim import Budget, Journal, MixedOptimizer, seeded, train
 from torch_mhr.ranking.answers import Answerer
 from torch_mhr.ranking.evaluation import distinct_queries

@@ -13,8 +13,8 @@ from torch_geometric.data import Data
 
 from torch_mhr import storage
 from torch_mhr.data import Vocabulary, split_triples
-from torch_mhr.data.graph import MASKS, from_splits
 from torch_mhr.errors import InputError
+from torch_mhr.graph.triples import MASKS, from_splits
 from torch_mhr.kge import Scorer
 from torch_mhr.kge.base import build, describe
 from torch_mhr.optim import seeded

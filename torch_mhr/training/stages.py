@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 from torch_geometric.nn import KGEModel
 
 from torch_mhr.data import Vocabulary, split_triples
-from torch_mhr.data.index import Facts, with_inverses
+from torch_mhr.graph.index import Facts, with_inverses
 from torch_mhr.kge import Scorer
 from torch_mhr.kge.models import Bilinear
 from torch_mhr.kge.pretraining import Pretraining, is_dense

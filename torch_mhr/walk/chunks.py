@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from torch_mhr.data.index import GraphIndex
+from torch_mhr.graph.index import GraphIndex
 from torch_mhr.walk.search import STATE_COST, Ends, TooLargeError, step_cost
 
 # A chunk of queries aims at this cost a step. A GPU wants larger chunks than a CPU's cache does.

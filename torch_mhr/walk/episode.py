@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_mhr.data.index import GraphIndex, invert
+from torch_mhr.graph.index import GraphIndex, invert
 from torch_mhr.segments import (
     Segments,
     arange_like,

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torch_mhr.data.index import GraphIndex
+from torch_mhr.graph.index import GraphIndex
 from torch_mhr.segments import Segments, compact, locate, pick, sampled_dot, weighted_sum
 from torch_mhr.settings import WalkerSettings
 

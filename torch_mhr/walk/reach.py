@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torch_mhr.data.index import GraphIndex
+from torch_mhr.graph.index import GraphIndex
 from torch_mhr.segments import arange_like, find, locate, pick, segment_sum
 
 

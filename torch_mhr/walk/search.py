@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torch_mhr.data.index import GraphIndex
 from torch_mhr.errors import InputError
+from torch_mhr.graph.index import GraphIndex
 from torch_mhr.metrics import check_scores
 from torch_mhr.segments import (
     arange_like,

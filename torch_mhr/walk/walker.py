@@ -14,9 +14,9 @@ from torch_geometric.nn.kge.loader import KGTripletLoader
 
 from torch_mhr.allocator import keep_freed_memory
 from torch_mhr.data import hidden_twins, load_kg, split_triples
-from torch_mhr.data.checks import check_ids
-from torch_mhr.data.index import Facts, GraphIndex, with_inverses
 from torch_mhr.errors import InputError
+from torch_mhr.graph.checks import check_ids
+from torch_mhr.graph.index import Facts, GraphIndex, with_inverses
 from torch_mhr.kge import Scorer
 from torch_mhr.metrics import Metrics, filtered_ranks, summarize
 from torch_mhr.optim import MixedOptimizer

@@ -1,0 +1,1 @@
+"""The graph itself: its triples, names, splits, twins and index."""

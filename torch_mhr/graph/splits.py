@@ -1,0 +1,117 @@
+"""Seeded validation and test splits for graphs that come without them."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+
+from torch_mhr.errors import InputError
+from torch_mhr.graph.triples import has_splits, split_triples
+from torch_mhr.graph.twins import directed_pairs, find_twins
+
+HELD_OUT_SHARE = 0.1
+MAX_HELD_OUT = 20_000
+# More triples are drawn than needed, since some go back to keep an entity in training.
+OVERDRAW = 1.5
+
+
+def ensure_splits(data: Data, seed: int = 0, relations: Sequence[int] | None = None) -> Data:
+    """A shallow copy of ``data`` with three split masks and ``fact_mask``, each ``[num_edges]``.
+
+    Without splits, validation and test each take about a tenth of the triples, up to 20,000.
+    With splits but no validation triples (of ``relations``), these are taken from training.
+    Every entity and relation stays in training, and duplicates and twins stay together.
+    ``fact_mask`` marks the edges that were given as facts to walk, held out here or not.
+
+    Args:
+        data: A graph from :func:`load_kg`.
+        seed: Decides which triples are held out.
+        relations: Hold out only triples of these relation ids, and their twins.
+    """
+    wanted = _wanted(data, relations)
+    out = copy.copy(data)
+    missing = ["val_mask"]
+    if not has_splits(data):
+        missing.append("test_mask")
+        out.train_mask = torch.ones_like(wanted)
+        out.val_mask, out.test_mask = torch.zeros_like(wanted), torch.zeros_like(wanted)
+    if "fact_mask" not in out:
+        out.fact_mask = out.train_mask.clone()
+    if (out.val_mask & wanted).any():
+        return out
+
+    edges = out.train_mask.nonzero().squeeze(1)
+    triples = split_triples(out, "train").cpu().numpy()
+    parts = _hold_out(triples, wanted[edges].cpu().numpy(), len(missing), seed)
+    for key, part in zip(missing, parts, strict=True):
+        held = edges[torch.from_numpy(part).to(edges.device)]
+        out[key] = out[key].index_fill(0, held, True)
+        out.train_mask = out.train_mask.index_fill(0, held, False)
+    if "val_neg" in out:  # no longer aligned with the validation edges
+        del out.val_neg
+    return out
+
+
+def _wanted(data: Data, relations: Sequence[int] | None) -> torch.Tensor:
+    if relations is None or len(relations) == 0:
+        return torch.ones_like(data.edge_type, dtype=torch.bool)
+    for relation in relations:
+        if isinstance(relation, str) or not 0 <= relation < data.num_relations:
+            raise InputError(
+                f"relations must hold ids from 0 to {data.num_relations - 1}, not {relation!r}"
+            )
+    return torch.isin(data.edge_type, torch.as_tensor(relations, device=data.edge_type.device))
+
+
+def _hold_out(triples: np.ndarray, wanted: np.ndarray, parts: int, seed: int) -> list[np.ndarray]:
+    """The positions of ``parts`` disjoint sets of triples, of about equal size."""
+    size = min(MAX_HELD_OUT, round(HELD_OUT_SHARE * int(wanted.sum())))
+    if size == 0:
+        return [np.empty(0, dtype=np.int64)] * parts
+    ticket = _tickets(triples, seed)
+    last = int(OVERDRAW * parts * size)
+    drawn = np.flatnonzero(ticket <= np.partition(ticket[wanted], last)[last])
+    drawn = drawn[np.isin(ticket[drawn], ticket[drawn[wanted[drawn]]])]
+    drawn = drawn[np.argsort(ticket[drawn], kind="stable")]
+
+    needed = [_last_uses(triples[rows], drawn) for rows in ([0, 2], [1])]
+    drawn = drawn[~np.isin(ticket[drawn], ticket[np.concatenate(needed)])]
+
+    # A fact goes where its first triple falls, so no boundary cuts through one.
+    before = np.cumsum(wanted[drawn]) - wanted[drawn]
+    before = before[np.searchsorted(ticket[drawn], ticket[drawn])]
+    size = min(size, -(-int(wanted[drawn].sum()) // parts))
+    return [drawn[before // max(size, 1) == part] for part in range(parts)]
+
+
+def _last_uses(ids: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """One drawn edge for each id in ``[k, n]`` that has no edge outside ``drawn``."""
+    total = np.bincount(ids.ravel())
+    taken = ids[:, drawn].T.ravel()
+    lost = np.bincount(taken, minlength=len(total))[taken] == total[taken]
+    _, first = np.unique(taken[lost][::-1], return_index=True)
+    return np.repeat(drawn, len(ids))[lost][::-1][first]
+
+
+def _tickets(triples: np.ndarray, seed: int) -> np.ndarray:
+    """A random uint64 for each triple, the same for all triples that state one fact."""
+    head, relation, tail = triples
+    family = np.arange(2 * relation.max() + 2)
+    first, second = directed_pairs(find_twins(triples))
+    while (family[first] != family[second]).any():
+        np.minimum.at(family, first, family[second])
+    forward, backward = family[2 * relation], family[2 * relation + 1]
+    kind = np.where(head < tail, forward, backward)
+    loops = head == tail
+    kind[loops] = np.minimum(forward[loops], backward[loops])
+
+    ticket = np.full(len(head), seed % 2**64, dtype=np.uint64)
+    for field in (np.int64(1), kind, np.minimum(head, tail), np.maximum(head, tail)):
+        # The SplitMix64 finaliser.
+        ticket += field.astype(np.uint64)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            ticket ^= ticket >> np.uint64(shift)
+            ticket *= np.uint64(factor)
+    return ticket
