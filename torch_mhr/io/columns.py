@@ -57,6 +57,16 @@ def _find_triple(words: list[str]) -> list[int] | None:
     return None
 
 
+def query_positions(cells: Sequence[str]) -> list[int | None] | None:
+    """The column of each of a triple's five roles, in a table that may lack one end."""
+    words = [word(cell) for cell in cells]
+    for lacking in ([], *([stem] for pair in END_WORDS for stem in pair)):
+        found = _find_triple([*words, *lacking, *(f"{stem}type" for stem in lacking)])
+        if found is not None:
+            return [at if at < len(words) else None for at in (*found, len(words), len(words))][:5]
+    return [0, 1, 2, None, None] if len(words) == 3 else None
+
+
 def _find_name(words: list[str]) -> list[int] | None:
     found = [_first(words, wanted) for wanted in (ID_WORDS, LABEL_WORDS, TYPE_WORDS)]
     return None if None in found[:2] else [column for column in found if column is not None]

@@ -14,7 +14,7 @@ from torch_mhr.errors import InputError
 from torch_mhr.graph.lookup import canonical
 from torch_mhr.graph.triples import from_triples, log, split_triples
 from torch_mhr.graph.vocabulary import Vocabulary
-from torch_mhr.io.columns import ENTITIES, NAMES, TRIPLES, Schema, is_header_word
+from torch_mhr.io.columns import ENTITIES, NAMES, TRIPLES, Schema, is_header_word, query_positions
 from torch_mhr.io.layout import ReadOptions
 from torch_mhr.io.openke import is_openke_split, read_openke
 from torch_mhr.io.rdf import RDF_FORMATS, read_rdf
@@ -31,6 +31,38 @@ def read_queries(path: str | PathLike, encoding: str = "utf-8") -> list[tuple[st
         (_typed(head, *types[:1]), relation, _typed(tail, *types[1:]))
         for head, relation, tail, *types in _rows(path, TRIPLES, encoding)
     ]
+
+
+def frame_queries(frame: pd.DataFrame) -> list[tuple]:
+    """The (head, relation, tail) rows of a DataFrame, whose header is read as a graph's is.
+
+    A missing value or end column gives None. With a type column, an entity is ``(type, id)``.
+    """
+    cells = [str(column) for column in frame.columns]
+    positions = query_positions(cells)
+    if positions is None:
+        raise InputError(f"queries need columns such as head, relation and tail, not {cells}")
+    columns = [
+        [None] * len(frame) if at is None else list(map(_asked, frame.iloc[:, at].tolist()))
+        for at in positions
+    ]
+    return [
+        (_paired(head, head_type), relation, _paired(tail, tail_type))
+        for head, relation, tail, head_type, tail_type in zip(*columns, strict=True)
+    ]
+
+
+def _asked(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip() or None
+    if pd.isna(value) is True:
+        return None
+    # pandas turns a column of integers into floats when it has a gap.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _paired(name: Any, kind: Any) -> Any:
+    return name if kind is None or name in (None, "?") else (str(kind), name)
 
 
 def read_entities(path: str | PathLike, encoding: str = "utf-8") -> list[str]:
