@@ -1,18 +1,20 @@
-"""Tensors and JSON on disk: written whole or not at all, and read without running code."""
+"""Files on disk: written whole or not at all, and read without running code."""
 
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from torch_mhr.errors import InputError
+from torch_mhr.errors import InputError, is_out_of_memory
 
 FORMAT = 1
 
@@ -29,21 +31,57 @@ def under_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path whose content replaces `path` once it is safely on disk."""
-    # A folder, so that whatever a killed writer left in it goes with the next write.
-    scratch = path.with_name(f".{path.name}.partial") / path.name
+def writing(path: Path) -> Iterator[None]:
+    """Turns a failed write into an error that names its target."""
     try:
-        scratch.parent.mkdir(exist_ok=True)
-        yield scratch
-        scratch.chmod(scratch.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
+        yield
     except (OSError, SafetensorError) as error:
-        raise InputError(f"cannot write {path}: {error}. Earlier files are unharmed.") from error
-    finally:
-        shutil.rmtree(scratch.parent, ignore_errors=True)
+        if isinstance(error, BrokenPipeError) or is_out_of_memory(error):
+            raise
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot write {path}: {reason}. Earlier files are unharmed.") from error
+
+
+def flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def output(name: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yields a scratch path whose content, once it is complete, goes to the file `name`."""
+    path = Path(name).expanduser()
+    with writing(path):
+        target = Path(os.path.realpath(path))  # a link stays a link
+        stream = _standard_stream(path)
+        # Pipes, devices, open descriptors and read-only files are not for us to replace.
+        in_place = path.exists() and (
+            stream is not None
+            or path.parent == Path("/dev/fd")
+            or not (target.is_file() and os.access(target, os.W_OK))
+        )
+        with TemporaryDirectory(".partial", ".", None if in_place else target.parent) as folder:
+            scratch = Path(folder, path.name)  # pandas chooses a compression by the suffix
+            yield scratch
+            if in_place:
+                sink = path if stream is None else os.dup(stream)
+                with scratch.open("rb") as source, open(sink, "wb") as file:  # noqa: PTH123
+                    shutil.copyfileobj(source, file)
+            else:
+                flush(scratch)
+                with suppress(FileNotFoundError):
+                    shutil.copymode(target, scratch)
+                scratch.replace(target)
+
+
+def _standard_stream(path: Path) -> int | None:
+    """The descriptor of standard output or error, flushed, if `path` leads there."""
+    for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+        with suppress(OSError):
+            if path.stat().st_ino and os.path.samestat(path.stat(), os.fstat(number)):
+                stream.flush()
+                return number
+    return None
 
 
 def dump_tensors(path: Path, tensors: Mapping[str, Tensor], info: Any = None) -> None:
@@ -53,6 +91,11 @@ def dump_tensors(path: Path, tensors: Mapping[str, Tensor], info: Any = None) ->
 
 def dump_json(path: Path, content: Mapping[str, Any], indent: int | None = 2) -> None:
     path.write_text(json.dumps({"format": FORMAT, **content}, indent=indent), encoding="utf-8")
+
+
+def dump_lines(path: Path, rows: Iterable[Any]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 @contextmanager
@@ -65,24 +108,31 @@ def reading(path: Path) -> Iterator[None]:
     except FileNotFoundError as error:
         raise InputError(f"{error.filename or path} is missing") from error
     except (SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(f"{path} is truncated or damaged: {error}") from error
 
 
 def read_tensors(path: Path) -> tuple[Tensors, Any]:
+    """The tensors, and the `info` that they were written with."""
     with reading(path), safe_open(path, "pt") as file:
-        header = _of_known_format(json.loads(file.metadata()["info"]), path)
-        return {key: file.get_tensor(key) for key in file.keys()}, header["info"]  # noqa: SIM118
+        _, header = _versioned(file.metadata()["info"], path)
+        # Views would keep the file mapped, and Windows cannot replace a mapped file.
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        return tensors, header["info"]
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> tuple[int, dict[str, Any]]:
+    """The format that the file was written in, and its content."""
     with reading(path):
-        return _of_known_format(json.loads(path.read_text(encoding="utf-8")), path)
+        return _versioned(path.read_text(encoding="utf-8"), path)
 
 
-def _of_known_format(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    version = content["format"]
+def _versioned(text: str, path: Path) -> tuple[int, dict[str, Any]]:
+    content = dict(json.loads(text))
+    version = content.pop("format")
     if version > FORMAT:
         raise InputError(
             f"{path} has format {version}, newer than this release's {FORMAT}: upgrade torch_mhr"
         )
-    return {key: value for key, value in content.items() if key != "format"}
+    return version, content

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path as File
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from torch_mhr.explain import picture
 from torch_mhr.explain.results import Entity, Fact, Path, Step
 from torch_mhr.explain.rules import Rule
 from torch_mhr.io.pyg import source_relations
+from torch_mhr.storage import output
 
 
 @dataclass(repr=False)
@@ -92,7 +92,8 @@ class Explanation(Fact):
         """One page that needs no network, written to `path` if that is given."""
         page = self._render("page.html")
         if path is not None:
-            File(path).write_text(page, encoding="utf-8")
+            with output(path) as scratch:
+                scratch.write_text(page, encoding="utf-8")
         return page
 
     def _repr_html_(self) -> str:

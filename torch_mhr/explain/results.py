@@ -1,15 +1,16 @@
 """What a reasoner returns: objects that print, display in a notebook and convert."""
 
-import json
+import csv
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path as File
 from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
 from torch_mhr.errors import printable
+from torch_mhr.storage import dump_lines, output
 
 Id = str | int
 
@@ -123,7 +124,7 @@ class Answer(NamedTuple):
 
 def _as_text(cell: Any) -> Any:
     # A spreadsheet would run a cell that starts like a formula.
-    risky = isinstance(cell, str) and cell.lstrip()[:1] in ("=", "+", "-", "@")
+    risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell)
     return f"'{cell}" if risky else cell
 
 
@@ -139,7 +140,12 @@ class Result:
 
     def to_csv(self, path: str | PathLike[str]) -> None:
         """Writes `to_frame`. A cell that starts like a formula gets a leading apostrophe."""
-        self.to_frame().map(_as_text).to_csv(path, index=False)
+        table = self.to_frame().map(_as_text)
+        # Readers also end a row or a cell at these, for which the writer alone adds no quotes.
+        splits = any(isinstance(c, str) and re.search("[\r\t;]", c) for c in table.to_numpy().flat)
+        quoting = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
+        with output(path) as scratch:
+            table.to_csv(scratch, index=False, quoting=quoting)
 
     def __repr__(self) -> str:
         return str(self)
@@ -163,8 +169,8 @@ class Results(Result, list[T]):
 
     def to_jsonl(self, path: str | PathLike[str]) -> None:
         """Writes one line of JSON a result."""
-        with File(path).open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(result.to_json()) + "\n" for result in self)
+        with output(path) as scratch:
+            dump_lines(scratch, (result.to_json() for result in self))
 
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or "(none)"

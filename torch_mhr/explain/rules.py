@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
+from urllib.parse import quote
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from torch_mhr.explain.results import Relation, Result, Results, arrow
 from torch_mhr.graph.index import GraphIndex
 from torch_mhr.kge.scorer import spaced
 from torch_mhr.segments import pick, safe_exp, segment_logsumexp, segment_sum, where
+from torch_mhr.storage import output
 from torch_mhr.walk import MHRWalker
 
 MOST_PAIRS = 200_000
@@ -72,10 +73,10 @@ class Rule(Result):
         return [self.to_json() | {"body": self.chain(), "estimated": self.estimated}]
 
     def anyburl(self) -> str:
-        """A line of an AnyBURL rule file. Spaces, commas and brackets in names become `_`."""
+        """A line of an AnyBURL rule file. White space and `,()%` in names are percent-encoded."""
 
         def atom(relation: Relation, first: str, second: str) -> str:
-            name = re.sub(r"[\s,()]", "_", str(relation.id))
+            name = re.sub(r"[\s,()%]", lambda match: quote(match.group()), str(relation.id))
             return f"{name}({first},{second})"
 
         names = self._variables()
@@ -92,7 +93,8 @@ class Rules(Results[Rule]):
 
     def to_anyburl(self, path: str | PathLike[str]) -> None:
         """Writes the rules in AnyBURL's syntax."""
-        Path(path).write_text("".join(f"{rule.anyburl()}\n" for rule in self), encoding="utf-8")
+        with output(path) as scratch:
+            scratch.write_text("".join(f"{rule.anyburl()}\n" for rule in self), encoding="utf-8")
 
 
 def count_rule(graph: GraphIndex, relation: int, body: tuple[int, ...]) -> tuple[int, int, bool]:

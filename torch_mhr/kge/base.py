@@ -9,8 +9,9 @@ from torch import Tensor
 from torch_geometric.nn import KGEModel
 
 from torch_mhr.errors import InputError
+from torch_mhr.run_folder import current, locked, replacing
 from torch_mhr.segments import Segments, sampled_dot
-from torch_mhr.storage import dump_json, dump_tensors, read_json, read_tensors, reading, replacing
+from torch_mhr.storage import dump_json, dump_tensors, read_json, read_tensors, reading
 
 MODELS: dict[str, type["VectorModel"]] = {}
 
@@ -99,19 +100,14 @@ def save_pretrained(model: KGEModel, folder: str | PathLike[str]) -> None:
         raise InputError(
             f"a {type(model).__name__} cannot be saved without its code; save its state_dict"
         )
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with (
-        replacing(folder / "config.json") as config,
-        replacing(folder / "model.safetensors") as weights,
-    ):
-        dump_json(config, description)
-        dump_tensors(weights, model.state_dict())
+    with locked(Path(folder)), replacing(Path(folder)) as scratch:
+        dump_json(scratch / "config.json", description)
+        dump_tensors(scratch / "model.safetensors", model.state_dict())
 
 
 def from_pretrained(folder: str | PathLike[str]) -> VectorModel:
     """Loads what `save_pretrained` wrote, on the CPU and in evaluation mode."""
     folder = Path(folder)
     with reading(folder):
-        description = read_json(folder / "config.json")
-        return build(description, read_tensors(folder / "model.safetensors")[0])
+        _, description = read_json(current(folder, "config.json"))
+        return build(description, read_tensors(current(folder, "model.safetensors"))[0])

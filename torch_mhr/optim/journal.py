@@ -1,25 +1,20 @@
 """A fit's clock, metrics log, progress bar and checkpoints."""
 
-import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from torch_mhr.errors import InputError, is_out_of_memory
 from torch_mhr.optim.distributed import agree, rank
-from torch_mhr.storage import Tensors, dump_tensors, read_tensors, replacing
+from torch_mhr.run_folder import CHECKPOINT, LOG, claimed, replacing
+from torch_mhr.storage import Tensors, dump_lines, dump_tensors, read_tensors
 
-CHECKPOINT, LOG = "checkpoint.safetensors", "metrics.jsonl"
 CHECKPOINT_SECONDS = 30.0
-
-
-def write_log(folder: Path, history: list[dict[str, Any]]) -> None:
-    with replacing(folder / LOG) as scratch:
-        scratch.write_text("".join(json.dumps(row) + "\n" for row in history), encoding="utf-8")
 
 
 class Journal:
@@ -35,7 +30,7 @@ class Journal:
         self.tensors: Tensors = {}
         self.history: list[dict[str, Any]] = []
         self._origin = time.monotonic() - spent
-        self._next_save = 0.0
+        self._next_save, self._saves = 0.0, 0
         self._show: Callable[[str, float], None] | None = None
 
     def elapsed(self) -> float:
@@ -44,6 +39,34 @@ class Journal:
     def now(self) -> float:
         """Seconds since the fit began, by the first process's clock."""
         return agree(self.elapsed())
+
+    @contextmanager
+    def claiming(self, resume: bool, overwrite: bool) -> Iterator[str | None]:
+        """Holds the folder for a whole fit. Yields the name of the file to resume from, if any."""
+        if self.folder is None and resume:
+            raise InputError("resume needs out, the folder of the run")
+        with ExitStack() as stack:
+            start = refusal = None
+            try:
+                if self.folder is not None and rank() == 0:
+                    start = stack.enter_context(claimed(self.folder, resume, overwrite))
+            except (InputError, OSError) as error:
+                refusal = str(error)
+            start, refusal = agree((start, refusal))
+            if refusal is not None:
+                raise InputError(refusal)
+            try:
+                yield start
+            except Exception as error:
+                # A fit that cannot begin holds no work, and must not block one that can.
+                unbegun = start is None and self._saves == 1 and not self.history
+                if (
+                    self.folder
+                    and unbegun
+                    and (isinstance(error, InputError) or is_out_of_memory(error))
+                ):
+                    (self.folder / CHECKPOINT).unlink()
+                raise
 
     def restore(self) -> None:
         assert self.folder is not None
@@ -57,14 +80,16 @@ class Journal:
         if self.folder is None or rank() > 0 or start < self._next_save:
             return
         info = {"notes": self.notes, "history": self.history, "elapsed": start}
-        with replacing(self.folder / CHECKPOINT) as scratch:
-            dump_tensors(scratch, self.tensors | running(), info)
+        with replacing(self.folder) as scratch:
+            dump_tensors(scratch / CHECKPOINT, self.tensors | running(), info)
+        self._saves += 1
         self._next_save = start + max(CHECKPOINT_SECONDS, 10 * (self.elapsed() - start))
 
     def log(self, **entry: Any) -> None:
         self.history.append({"seconds": round(self.elapsed(), 2), **entry})
         if self.folder is not None and rank() == 0:
-            write_log(self.folder, self.history)
+            with replacing(self.folder) as scratch:
+                dump_lines(scratch / LOG, self.history)
         if self._show is not None and not Console(stderr=True).is_terminal:
             Console(stderr=True).print(f"{self.elapsed():.0f} s  {self._status()}", markup=False)
 

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from torch_mhr.data import load_kg
-from torch_mhr.errors import InputError
 from torch_mhr.explain.explanation import Explanation
 from torch_mhr.explain.results import Evaluation, Fact, Prediction, Results
 from torch_mhr.explain.rules import Rules
@@ -20,9 +19,10 @@ from torch_mhr.reasoner import evaluating, explaining, predicting, transfer
 from torch_mhr.reasoner.engine import Engine
 from torch_mhr.reasoner.predicting import PredictOptions
 from torch_mhr.rewards import Reward
+from torch_mhr.run_folder import claimed
 from torch_mhr.settings import FitSettings, check_number
 from torch_mhr.training.fit import choose_device, fit
-from torch_mhr.training.run import Run, existing_files
+from torch_mhr.training.run import Run
 from torch_mhr.walk import MHRWalker
 
 Folder = str | PathLike[str]
@@ -96,9 +96,8 @@ class Reasoner:
 
     def save(self, folder: Folder, overwrite: bool = False) -> None:
         """Writes a self-contained run: the weights, the graph and its names."""
-        if existing_files(Path(folder)) and not overwrite:
-            raise InputError(f"{folder} already holds a run; pass overwrite=True to replace it")
-        self._run.save(Path(folder))
+        with claimed(Path(folder), overwrite=overwrite):
+            self._run.save(Path(folder))
 
     def with_graph(self, data: Any) -> "Reasoner":
         """The same reasoner on another graph, matched by name, without retraining.

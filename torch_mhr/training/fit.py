@@ -16,12 +16,12 @@ from torch_mhr.data import Vocabulary, ensure_splits
 from torch_mhr.errors import InputError
 from torch_mhr.kge.base import describe
 from torch_mhr.optim import Journal, distributed
-from torch_mhr.optim.journal import CHECKPOINT
 from torch_mhr.rewards import Reward
+from torch_mhr.run_folder import CHECKPOINT, MANIFEST
 from torch_mhr.settings import FitSettings, check_choice
 from torch_mhr.training.plan import default_minutes
 from torch_mhr.training.presets import PRESETS
-from torch_mhr.training.run import MANIFEST, Run, existing_files, graph_tensors, unsavable
+from torch_mhr.training.run import Run, graph_tensors, unsavable
 from torch_mhr.training.stages import Fit
 
 log = logging.getLogger("torch_mhr")
@@ -35,23 +35,6 @@ def choose_device(device: str | torch.device | None) -> torch.device:
         return torch.zeros(1, dtype=torch.double, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise InputError(f"cannot use device {device!r}: {str(error).splitlines()[0]}") from error
-
-
-def _claim(out: Path, resume: bool, overwrite: bool) -> None:
-    """Fails, before any training, if the run could not be saved or would replace another."""
-    if resume and overwrite:
-        raise InputError("give --resume or --overwrite, not both")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        probe = out / f".probe{os.getpid()}"
-        probe.write_bytes(b"0")
-        probe.unlink()
-    except OSError as error:
-        raise InputError(f"cannot write a run to {out}: {error.strerror}") from error
-    found = distributed.agree(existing_files(out))
-    if found and not overwrite and not (resume and {CHECKPOINT, MANIFEST} & set(found)):
-        hint = "--resume to continue it, or " * (CHECKPOINT in found)
-        raise InputError(f"{out} already holds a run ({found[0]}); use {hint}--overwrite")
 
 
 def _fingerprint(data: Data) -> str:
@@ -109,53 +92,53 @@ def fit(
         keywords["scorer"] = "own"
     settings = _settings(keywords, None)
     distributed.join(device)
-    finished = None
-    if out is not None:
-        _claim(out, resume, overwrite)
-        if resume and distributed.agree((out / CHECKPOINT).exists()):
+    with journal.claiming(resume, overwrite) as start:
+        finished = None
+        if start == CHECKPOINT:
             journal.restore()
             settings = _settings(keywords, FitSettings(**journal.notes["settings"]))
-        elif resume and (out / MANIFEST).exists():
+        elif start == MANIFEST and out is not None:
             finished = Run.load(out, device)
             settings = _settings(keywords, finished.settings)
-    elif resume:
-        raise InputError("resume needs out, the folder of the run")
 
-    data = load()
-    vocabulary = Vocabulary.from_data(data)
-    data = _with_splits(data, vocabulary, settings).to(device)
-    fingerprint = _fingerprint(data)
-    before = _fingerprint(finished.data) if finished else journal.notes.get("graph", fingerprint)
-    if before != fingerprint:
-        raise InputError(f"the run in {out} was started on other triples than these")
-    if finished is not None:
-        log.info("The run in %s has already finished.", out)
-        return finished
-
-    if (settings.scorer == "own") != (own_scorer is not None):
-        raise InputError("this run uses a scorer of your own: pass the KGEModel as scorer")
-    if own_scorer is not None and settings.inductive:
-        raise InputError("an inductive reasoner takes no scorer")
-    if reward is not None and settings.method == "guided":
-        raise InputError('guided training uses no reward; pass method="rl-mhr" to use your own')
-    if own_scorer is not None and not torch.equal(data.fact_mask, data.train_mask):
-        log.warning(
-            "fit held out some of the triples. If your scorer was trained on them, its metrics "
-            "and probabilities are inflated: pass the splits that the scorer was trained with."
+        data = load()
+        vocabulary = Vocabulary.from_data(data)
+        data = _with_splits(data, vocabulary, settings).to(device)
+        fingerprint = _fingerprint(data)
+        before = (
+            _fingerprint(finished.data) if finished else journal.notes.get("graph", fingerprint)
         )
-    if own_scorer and out and settings.method == "guided" and describe(own_scorer) is None:
-        raise unsavable(own_scorer)
-    if settings.minutes is None and settings.steps is None:
-        settings = settings.updated({"minutes": default_minutes(int(data.train_mask.sum()))})
-        log.warning("No budget was given: fitting for up to %g min.", settings.minutes)
-    journal.notes |= {"settings": asdict(settings), "graph": fingerprint}
-    job = Fit(data, vocabulary, settings, journal, reward)
-    journal.checkpoint()
-    with journal.showing(progress, settings.minutes and 60 * settings.minutes):
-        run = job.run(own_scorer)
-    if out is not None and distributed.rank() == 0:
-        run.save(out)
-    return run
+        if before != fingerprint:
+            raise InputError(f"the run in {out} was started on other triples than these")
+        if finished is not None:
+            log.info("The run in %s has already finished.", out)
+            return finished
+
+        if (settings.scorer == "own") != (own_scorer is not None):
+            raise InputError("this run uses a scorer of your own: pass the KGEModel as scorer")
+        if own_scorer is not None and settings.inductive:
+            raise InputError("an inductive reasoner takes no scorer")
+        if reward is not None and settings.method == "guided":
+            raise InputError('guided training uses no reward; pass method="rl-mhr" to use your own')
+        if own_scorer is not None and not torch.equal(data.fact_mask, data.train_mask):
+            log.warning(
+                "fit held out some of the triples. If your scorer was trained on them, its "
+                "metrics and probabilities are inflated: pass the splits that the scorer was "
+                "trained with."
+            )
+        if own_scorer and out and settings.method == "guided" and describe(own_scorer) is None:
+            raise unsavable(own_scorer)
+        if settings.minutes is None and settings.steps is None:
+            settings = settings.updated({"minutes": default_minutes(int(data.train_mask.sum()))})
+            log.warning("No budget was given: fitting for up to %g min.", settings.minutes)
+        journal.notes |= {"settings": asdict(settings), "graph": fingerprint}
+        job = Fit(data, vocabulary, settings, journal, reward)
+        journal.checkpoint()
+        with journal.showing(progress, settings.minutes and 60 * settings.minutes):
+            run = job.run(own_scorer)
+        if out is not None and distributed.rank() == 0:
+            run.save(out)
+        return run
 
 
 def _is_given(name: str, value: Any) -> bool:

@@ -1,8 +1,6 @@
 """A fitted model with its graph and names, and its folder on disk."""
 
 import copy
-import hashlib
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -18,18 +16,12 @@ from torch_mhr.graph.triples import MASKS, from_splits
 from torch_mhr.kge import Scorer
 from torch_mhr.kge.base import build, describe
 from torch_mhr.optim import seeded
-from torch_mhr.optim.journal import CHECKPOINT, LOG, write_log
 from torch_mhr.ranking.ranker import Ranker
+from torch_mhr.run_folder import GRAPH, NAMES, WEIGHTS, read_run, write_run
 from torch_mhr.settings import FitSettings
 from torch_mhr.storage import under_prefix, with_prefix
 from torch_mhr.walk import MHRWalker
 
-MANIFEST, GRAPH, NAMES, WEIGHTS = (
-    "run.json",
-    "graph.safetensors",
-    "names.json",
-    "weights.safetensors",
-)
 _GRAPH_TENSORS = (
     "edge_index",
     "edge_type",
@@ -57,16 +49,6 @@ def visible_part(data: Data, num_nodes: int, num_relations: int) -> Data:
     return from_splits(splits, num_nodes=num_nodes, num_relations=num_relations)
 
 
-def existing_files(folder: Path) -> list[str]:
-    names = (MANIFEST, CHECKPOINT, GRAPH, NAMES, WEIGHTS, LOG)
-    return [name for name in names if (folder / name).exists()]
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 @dataclass
 class Run:
     """Everything that prediction needs.
@@ -86,7 +68,7 @@ class Run:
     """How the ranker knows this graph's validation triples: "fitted", "unknown" or "unseen"."""
 
     def save(self, folder: Path) -> None:
-        """Writes every file aside first, and puts the manifest in its place last."""
+        """Replaces the run in a folder that the caller has claimed."""
         walker = self.walker
         weights = with_prefix("walker", walker.state_dict())
         weights["twins"] = walker.twin_pairs()
@@ -106,38 +88,24 @@ class Run:
             "validation": self.validation,
             "history": self.history,
         }
-        folder.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
-            names = (MANIFEST, GRAPH, NAMES, WEIGHTS)
-            scratch = {
-                name: stack.enter_context(storage.replacing(folder / name)) for name in names
-            }
-            storage.dump_tensors(scratch[GRAPH], graph_tensors(self.data))
-            storage.dump_tensors(scratch[WEIGHTS], weights)
-            storage.dump_json(scratch[NAMES], self.vocabulary.to_json(), indent=None)
-            manifest["sha256"] = {name: _digest(scratch[name]) for name in names[1:]}
-            storage.dump_json(scratch[MANIFEST], manifest)
-        write_log(folder, self.history)
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+        files = {
+            GRAPH: graph_tensors(self.data),
+            NAMES: self.vocabulary.to_json(),
+            WEIGHTS: weights,
+        }
+        write_run(folder, manifest, files, self.history)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Run":
-        if not (folder / MANIFEST).is_file():
-            if (folder / CHECKPOINT).is_file():
-                raise InputError(f"the fit in {folder} has not finished; continue it with --resume")
-            raise InputError(f"{folder} is not a saved run: it has no {MANIFEST}")
-        manifest = storage.read_json(folder / MANIFEST)
+        _, manifest, files = read_run(folder)
         with storage.reading(folder), seeded("load"):
-            for name in (GRAPH, NAMES, WEIGHTS):
-                if _digest(folder / name) != manifest["sha256"][name]:
-                    raise InputError(f"{folder / name} is truncated, damaged or from another run")
-            vocabulary = Vocabulary.from_json(storage.read_json(folder / NAMES))
+            vocabulary = Vocabulary.from_json(files[NAMES])
             data = Data(
-                **storage.read_tensors(folder / GRAPH)[0],
+                **files[GRAPH],
                 num_nodes=vocabulary.num_entities,
                 num_relations=vocabulary.num_relations,
             ).to(device)
-            weights, sizes = storage.read_tensors(folder / WEIGHTS)[0], manifest["sizes"]
+            weights, sizes = files[WEIGHTS], manifest["sizes"]
             walker = MHRWalker(
                 visible_part(data, *sizes),
                 exclude_relations=manifest["excluded"],
