@@ -1,4 +1,12 @@
+"""What all tests share. TORCH_MHR_TEST_DEVICE names their device: cpu, the default, or cuda."""
+
+import os
 from pathlib import Path
+
+# Reasoners, commands and examples take any GPU that they can see. Hiding it before torch starts
+# decides for all of them, and for the processes that tests start.
+if os.environ.setdefault("TORCH_MHR_TEST_DEVICE", "cpu") == "cpu":
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 import pytest
 import torch
@@ -10,6 +18,17 @@ from torch_mhr import Reasoner, load_kg
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+DEVICE = os.environ["TORCH_MHR_TEST_DEVICE"]
+
+
+def pytest_configure():
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    if default != DEVICE:
+        raise pytest.UsageError(f"TORCH_MHR_TEST_DEVICE is {DEVICE}, but tests would use {default}")
+
+
+def pytest_report_header():
+    return f"device: {DEVICE}, torch {torch.__version__}"
 
 
 @pytest.fixture(autouse=True)
