@@ -163,6 +163,12 @@ def write_run(
 
 def read_run(folder: Path) -> Saved:
     """Reads what `write_run` wrote, and checks each file against the manifest."""
+    with suppress(InputError):  # readers take no lock, so a writer may have come in between
+        return _read_once(folder)
+    return _read_once(folder)
+
+
+def _read_once(folder: Path) -> Saved:
     if not current(folder, MANIFEST).is_file():
         if current(folder, CHECKPOINT).is_file():
             raise InputError(f"the fit in {folder} has not finished; continue it with --resume")
@@ -172,8 +178,8 @@ def read_run(folder: Path) -> Saved:
     with storage.reading(folder):
         for name, digest in dict(manifest.pop("sha256")).items():
             path = current(folder, Path(name).name)
-            if _digest(path) != digest:
-                raise InputError(f"{folder / name} is truncated, damaged or from another run")
             is_json = name.endswith(".json")
             files[name] = storage.read_json(path)[1] if is_json else storage.read_tensors(path)[0]
+            if _digest(path) != digest:  # after reading, or a newer file could pass unchecked
+                raise InputError(f"{folder / name} is truncated, damaged or from another run")
     return Saved(version, manifest, files)

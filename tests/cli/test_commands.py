@@ -11,21 +11,9 @@ from safetensors.torch import load_file
 
 from tests.graphs import family_splits
 from tests.reasoner.test_queries import COUNTRY
-from torch_mhr import cli
 
 COMMAND = [sys.executable, "-m", "torch_mhr"]
 SMALL = ["--set", "hidden_channels=8", "--set", "scorer_hidden_channels=4"]
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["torch-mhr", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            cli.main()
-        return ending.value.code, capsys.readouterr().out
-
-    return call
 
 
 @pytest.fixture
@@ -132,3 +120,9 @@ def test_a_killed_fit_resumes_to_the_unbroken_result(run, folder, tmp_path, monk
     )
     both = (load_file(tmp_path / name / "weights.safetensors") for name in ("killed", "whole"))
     torch.testing.assert_close(*both, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("command", ["", "demo", "fit", "predict", "explain", "rules", "inspect"])
+def test_help_is_printed(run, command):
+    code, out = run(*command.split(), "--help")
+    assert code == 0 and out.startswith(f"Usage: torch-mhr {command}")

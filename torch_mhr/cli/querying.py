@@ -1,5 +1,6 @@
 """The commands that start from a run: evaluate, predict, discover, explain, score and rules."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,36 @@ from typer import Argument, Option
 from torch_mhr.cli import shared
 from torch_mhr.cli.shared import app, open_run, show
 from torch_mhr.errors import InputError
+
+
+def _files(source: str | Path) -> list[Path]:
+    """The files that a command may read for a file, a folder or the name of a dataset."""
+    from torch_mhr.io import catalog
+
+    path = Path(source).expanduser()
+    if not path.exists() and (name := catalog.known_name(str(source))):
+        path = catalog.fetch(name, None)[0]
+    return [file for file in (path, *path.rglob("*")) if file.is_file()]
+
+
+def _check_outputs(outputs: list[Path | None], run: Path, *inputs: str | Path | None) -> None:
+    """Refuses, before any work, an output that has no place or would replace an input."""
+    from torch_mhr.run_folder import FILES
+
+    taken = {os.path.realpath(run / name): "a file of the run" for name in FILES}
+    sources = [*(run / name for name in FILES), *filter(None, inputs)]
+    for path in (path.expanduser() for path in outputs if path):
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"cannot write {path}: give a file in a folder that exists")
+        if path.exists() and not path.is_file():
+            continue  # a pipe or a terminal
+        use = taken.get(os.path.realpath(path))
+        read = (file for source in sources for file in _files(source))
+        if not use and path.exists() and any(map(path.samefile, read)):
+            use = "an input of this command"
+        if use:
+            raise InputError(f"{path} is {use}; write to another file")
+        taken[os.path.realpath(path)] = "already an output of this command"
 
 
 @app.command()
@@ -57,6 +88,7 @@ def predict(
     """Answer one query, or a file of them, with the paths behind each answer."""
     if (queries is None) == (head is None) or (head is None) != (relation is None):
         raise InputError("give either HEAD and RELATION, or --queries FILE")
+    _check_outputs([csv], run, graph, queries, candidates)
     from torch_mhr.data import read_entities, read_queries
     from torch_mhr.explain.results import Prediction, Results
 
@@ -91,6 +123,7 @@ def discover(
     as_json: shared.Json = False,
 ) -> None:
     """List a relation's best new pairs across the whole graph."""
+    _check_outputs([csv], run, graph, candidates)
     from torch_mhr.data import read_entities
 
     allowed = None if candidates is None else read_entities(candidates, encoding)
@@ -111,6 +144,7 @@ def explain(
     as_json: shared.Json = False,
 ) -> None:
     """Show the evidence for any triple: predicted, doubted or already known."""
+    _check_outputs([html], run, graph)
     explanation = open_run(run, device, graph).explain(head, relation, tail, paths)
     if html is not None:
         explanation.to_html(html)
@@ -131,6 +165,7 @@ def score(
     as_json: shared.Json = False,
 ) -> None:
     """Check a file of triples."""
+    _check_outputs([csv], run, graph, triples)
     from torch_mhr.data import read_queries
 
     rows = read_queries(triples, encoding)
@@ -150,6 +185,7 @@ def rules(
     as_json: shared.Json = False,
 ) -> None:
     """List the relation patterns that the walker relies on, with support and confidence."""
+    _check_outputs([anyburl, csv], run)
     found = open_run(run, device).rules(relation, top)
     if anyburl is not None:
         found.to_anyburl(anyburl)
