@@ -1,7 +1,4 @@
-"""The accuracy tables: each row is one fit with default settings, evaluated on its test split.
-
-Results are kept as they arrive, so the command can be stopped and run again.
-"""
+"""The accuracy tables: each row is one fit with default settings, evaluated on its test split."""
 
 import copy
 import statistics
@@ -36,6 +33,13 @@ RUNS: dict[str, dict[str, Any]] = {
     "WN18RR_v1 guided 3": {"inductive": True},
     "fb237_v1 guided 1.5": {"inductive": True},
     "UMLS rl-mhr 1": {},
+}
+# The README's rows, with NBFNet's published MRR for tails and for both directions.
+HEADLINE = {
+    "FB15k-237 guided 20": ".509 / .415",
+    "WN18RR guided 8": ".557 / .551",
+    "UMLS guided 1": "",
+    "Kinship guided 1": "",
 }
 
 
@@ -131,7 +135,7 @@ def measure(name: str, folder: Path | None, keep: Path | None) -> None:
         )
 
 
-def tables() -> None:
+def tables() -> common.Tables:
     groups, results = defaultdict(list), common.recorded("accuracy")
     for name in RUNS:
         if name in results:
@@ -149,7 +153,7 @@ def tables() -> None:
         sides = (cell(rows, part, side, "mrr").split(" ")[0] for side in ("tail", "both"))
         return " / ".join(sides) if part in rows[0] else ""
 
-    main, parts, trust, lost = [], [], [], []
+    out, headline, main, parts, trust, lost = {}, [], [], [], [], []
     for (graph, method, minutes), rows in groups.items():
         label = f"{graph}, {minutes} min"
         metrics = [cell(rows, side, "mrr") for side in ("tail", "head", "both")]
@@ -157,6 +161,8 @@ def tables() -> None:
         main.append([graph, method, minutes, rows[0]["threads"], len(rows), *metrics, *hits])
         if method != "guided":
             continue
+        if (published := HEADLINE.get(f"{graph} {method} {minutes}")) is not None:
+            headline.append([graph, minutes, *(m.split(" ")[0] for m in metrics[::2]), published])
         whole = " / ".join(metric.split(" ")[0] for metric in metrics[::2])
         parts.append(
             [
@@ -202,9 +208,9 @@ def tables() -> None:
         "Hits@1",
         "Hits@10",
     ]
-    common.publish("accuracy", common.markdown(header, main))
+    out["accuracy"] = common.markdown(header, main)
     header = ["run", "hops", "scorer alone", "walker alone", "whole", "whole, no direct link"]
-    common.publish("parts", common.markdown(header, parts))
+    out["parts"] = common.markdown(header, parts)
     header = [
         "run",
         "calibration error",
@@ -214,18 +220,20 @@ def tables() -> None:
         "0.9",
         "abstains without an answer",
     ]
-    common.publish("calibration", common.markdown(header, trust))
+    out["calibration"] = common.markdown(header, trust)
     header = ["graph", "asking for", "not reached", "reached but misranked", "largest losses"]
-    common.publish("misses", common.markdown(header, lost))
+    out["misses"] = common.markdown(header, lost)
+    header = ["graph", "minutes", "tails", "both directions", "NBFNet, published and not rerun"]
+    return out | {"headline": common.markdown(header, headline)}
 
 
 def main() -> None:
     parser = common.arguments(__doc__)
     parser.add_argument("--keep", type=Path, help="a folder in which to save the runs")
     args = parser.parse_args()
-    for name in common.to_run("accuracy", list(RUNS), args.only):
+    for name in common.Series("accuracy", args).to_run("accuracy", RUNS):
         measure(name, args.data, args.keep)
-    tables()
+    common.publish(tables())
 
 
 if __name__ == "__main__":

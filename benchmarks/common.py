@@ -4,23 +4,31 @@ import argparse
 import json
 import multiprocessing
 import os
+import re
 import resource
+import shutil
 import statistics
+import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import torch
+from filelock import FileLock
 from torch_geometric.data import Data
 
-from torch_mhr import load_kg
+from torch_mhr import load_kg, storage
+from torch_mhr.allocator import keep_freed_memory
 from torch_mhr.data import Vocabulary
 
-RESULTS = Path(__file__).parent / "results"
-DOCS = Path(__file__).parents[1] / "docs"
-CACHE = Path(__file__).parents[1] / ".cache"
+ROOT = Path(__file__).parents[1]
+RESULTS, DOCS, CACHE = ROOT / "benchmarks" / "results", ROOT / "docs", ROOT / ".cache"
+BLOCK = re.compile(r"<!-- table: (\S+) -->\s*(.*?)\s*<!-- end -->", re.DOTALL)
+
+Tables = dict[str, str]
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -31,7 +39,51 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument(
         "--only", nargs="+", default=[""], help="run rows whose name has one of these"
     )
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--resume", action="store_true", help="continue this interrupted command")
+    mode.add_argument("--tables", action="store_true", help="only write the tables from the rows")
     return parser
+
+
+class Series:
+    """One command's measurements. Its folder holds what `--resume` need not do again."""
+
+    def __init__(self, command: str, args: argparse.Namespace) -> None:
+        self.only = [] if args.tables else args.only
+        self.folder = CACHE / "series" / quote(" ".join([command, *args.only]), safe="")
+        if not args.tables:
+            keep_freed_memory()  # as the command line does
+            if not args.resume:
+                shutil.rmtree(self.folder, ignore_errors=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
+
+    def to_run(self, table: str, names: Iterable[str]) -> Iterator[str]:
+        """The rows that are asked for and that this series has not measured."""
+        return self.once(table, (name for name in names if any(part in name for part in self.only)))
+
+    def once(self, table: str, names: Iterable[str]) -> Iterator[str]:
+        """A name counts as measured when the loop over these comes back for the next."""
+        for name in names:
+            done = self.folder / quote(f"{table} {name}", safe="")
+            if not done.exists():
+                yield name
+                done.touch()
+
+
+def source(root: Path) -> dict[str, Any]:
+    """The commit, and whether the code differs from it. Both are None outside a git checkout."""
+
+    def git(*words: str) -> str:
+        return subprocess.check_output(["git", "-C", root, *words], text=True).strip()
+
+    if not (root / ".git").exists():
+        return {"commit": None, "dirty": None}
+    # Measuring itself changes the results and the pages.
+    changes = git("status", "--porcelain", "--", ".", ":!benchmarks/results", ":!docs", ":!*.md")
+    return {"commit": git("rev-parse", "--short", "HEAD"), "dirty": bool(changes)}
+
+
+SOURCE = source(ROOT)  # of the code that was imported, whatever is committed while it runs
 
 
 def graph(folder: Path | None, name: str) -> Data:
@@ -63,11 +115,10 @@ def _rounded(value: Any) -> Any:
 
 
 def record(table: str, name: str, **result: Any) -> None:
-    """Appends one result. A later row of the same name replaces an earlier one when read."""
-    row = {"name": name, "threads": torch.get_num_threads(), "cores": os.cpu_count(), **result}
-    RESULTS.mkdir(exist_ok=True)
-    with (RESULTS / f"{table}.jsonl").open("a", encoding="utf-8") as file:
-        print(json.dumps(_rounded(row)), file=file)
+    """Keeps one result, in place of any earlier one of the same name."""
+    row = {"name": name, **SOURCE, "threads": torch.get_num_threads(), "cores": os.cpu_count()}
+    with FileLock(CACHE / "results.lock"), storage.output(RESULTS / f"{table}.jsonl") as scratch:
+        storage.dump_lines(scratch, (recorded(table) | {name: _rounded(row | result)}).values())
 
 
 def recorded(table: str) -> dict[str, dict[str, Any]]:
@@ -76,15 +127,9 @@ def recorded(table: str) -> dict[str, dict[str, Any]]:
     return {row["name"]: row for row in map(json.loads, lines)}
 
 
-def to_run(table: str, names: list[str], only: list[str]) -> list[str]:
-    """The rows that are asked for and have no result yet. Delete a row to measure it again."""
-    done = recorded(table)
-    return [name for name in names if name not in done and any(part in name for part in only)]
-
-
 def markdown(header: list[str], rows: list[list[Any]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines) + "\n"
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
 def short(value: float) -> str:
@@ -92,15 +137,21 @@ def short(value: float) -> str:
     return f"{value:.3f}".removeprefix("0")
 
 
-def publish(table: str, text: str) -> None:
-    """Prints a table, and puts it between its two markers in the manual."""
-    start, end = f"<!-- table: {table} -->", "<!-- end -->"
-    for page in DOCS.glob("*.md"):
-        before, found, rest = page.read_text(encoding="utf-8").partition(start)
-        if found:
-            after = rest.partition(end)[2]
-            page.write_text(f"{before}{start}\n\n{text}\n{end}{after}", encoding="utf-8")
-    print(text)
+def pages() -> list[Path]:
+    return [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def publish(tables: Tables) -> None:
+    """Prints each table, and puts it between its two markers in the README and the manual."""
+
+    def filled(block: re.Match[str]) -> str:
+        return f"<!-- table: {block[1]} -->\n\n{tables.get(block[1], block[2])}\n\n<!-- end -->"
+
+    for page in pages():
+        text = page.read_text(encoding="utf-8")
+        if (written := BLOCK.sub(filled, text)) != text:
+            page.write_text(written, encoding="utf-8")
+    print(*tables.values(), sep="\n\n")
 
 
 def spread(values: list[float]) -> str:
@@ -125,5 +176,5 @@ def rate(job: Callable[[], Any], seconds: float) -> float:
 
 
 def in_own_process(job: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory) as pool:
         return pool.submit(job, *arguments).result()

@@ -60,13 +60,7 @@ def measure(name: str, run: Path) -> None:
     )
 
 
-def main() -> None:
-    parser = common.arguments(__doc__)
-    parser.add_argument("runs", nargs="*", metavar="GRAPH=RUN", help="saved guided runs")
-    args = parser.parse_args()
-    runs = dict(text.split("=") for text in args.runs)
-    for name in common.to_run("faithfulness", list(runs), args.only):
-        measure(name, Path(runs[name]))
+def tables() -> common.Tables:
     rows = [
         [
             name,
@@ -86,7 +80,19 @@ def main() -> None:
         "fall, other paths",
         "ratio",
     ]
-    common.publish("faithfulness", common.markdown(header, rows))
+    return {"faithfulness": common.markdown(header, rows)}
+
+
+def main() -> None:
+    parser = common.arguments(__doc__)
+    parser.add_argument("runs", nargs="*", metavar="GRAPH=RUN", help="saved guided runs")
+    args = parser.parse_args()
+    if not args.runs and not args.tables:
+        parser.error("name the runs to measure, or give --tables")
+    runs = dict(text.split("=") for text in args.runs)
+    for name in common.Series("faithfulness", args).to_run("faithfulness", runs):
+        measure(name, Path(runs[name]))
+    common.publish(tables())
 
 
 if __name__ == "__main__":

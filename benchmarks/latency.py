@@ -110,19 +110,23 @@ LINES = {
 }
 
 
-def report(folder: Path | None, only: list[str], runs: Path) -> None:
-    for name in common.to_run("latency", list(GRAPHS), only):
+def measure_all(series: common.Series, folder: Path | None, runs: Path) -> None:
+    for name in series.to_run("latency", GRAPHS):
         run = saved_run(folder, name, runs)
         # A child inherits this process's peak memory, so nothing is loaded here.
         row = common.in_own_process(in_python, run)
         row |= common.in_own_process(on_the_command_line, run)
         common.record("latency", name, **row, **common.in_own_process(without_a_run, folder, name))
-    for name in common.to_run("growth", list(GROWTH), only):
+    for name in series.to_run("growth", GROWTH):
         run = saved_run(folder, "FB15k-237", runs)
         common.record("growth", name, **common.in_own_process(growth, run, *GROWTH[name]))
-    results = common.recorded("latency")
+
+
+def tables() -> common.Tables:
+    out, results = {}, common.recorded("latency")
     rows = [[job, *(form.format(**row) for row in results.values())] for job, form in LINES.items()]
-    common.publish("latency", common.markdown(["job", *results], rows))
+    out["latency"] = common.markdown(["job", *results], rows)
     results = common.recorded("growth")
     rows = [[name, f"{row['seconds']:.1f}", f"{row['gb']:.2f}"] for name, row in results.items()]
-    common.publish("growth", common.markdown(["job", "seconds", "the process's peak GB"], rows))
+    out["growth"] = common.markdown(["job", "seconds", "the process's peak GB"], rows)
+    return out

@@ -1,7 +1,4 @@
-"""RL-MHR's and MINERVA's walkers under each graph's preset, beside the published figures.
-
-Results are kept as they arrive, so the command can be stopped and run again.
-"""
+"""RL-MHR's and MINERVA's walkers under each graph's preset, beside the published figures."""
 
 from pathlib import Path
 
@@ -37,18 +34,30 @@ def measure(folder: Path | None, name: str) -> None:
     common.record("literature", name, **row, tail=reasoner.evaluate()["tail"])
 
 
-def main() -> None:
-    args = common.arguments(__doc__).parse_args()
-    for name in common.to_run("literature", list(RUNS), args.only):
-        measure(args.data, name)
+def tables() -> common.Tables:
     results, rows = common.recorded("literature"), []
     for name in filter(results.__contains__, RUNS):
         (budget, published), row = RUNS[name], results[name]
         figures = map(common.short, (row["tail"]["mrr"], row["tail"]["hits@1"], published))
         given = ", ".join(f"`{key}={value}`" for key, value in budget.items())
         rows.append([f"`{preset(name)}`", given, row["threads"], f"{row['steps']:,}", *figures])
-    header = ["preset", "budget", "threads", "walker's steps", "MRR", "Hits@1", "published MRR"]
-    common.publish("literature", common.markdown(header, rows))
+    header = [
+        "preset",
+        "budget",
+        "threads",
+        "walker's steps",
+        "MRR",
+        "Hits@1",
+        "published MRR, not rerun",
+    ]
+    return {"literature": common.markdown(header, rows)}
+
+
+def main() -> None:
+    args = common.arguments(__doc__).parse_args()
+    for name in common.Series("literature", args).to_run("literature", RUNS):
+        measure(args.data, name)
+    common.publish(tables())
 
 
 if __name__ == "__main__":

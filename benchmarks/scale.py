@@ -71,11 +71,14 @@ def load(size: str) -> None:
         common.record("scale", f"load {size}", seconds=common.timed(lambda: load_kg(path)))
 
 
-def report(only: list[str]) -> None:
+def measure_all(series: common.Series) -> None:
     jobs = {"steps": steps, "load": load, "fit": fit}
     names = [f"{job} {size}" for job in jobs for size in SIZES if (job, size) != ("fit", "tenth")]
-    for name in common.to_run("scale", names, only):
+    for name in series.to_run("scale", names):
         common.in_own_process(jobs[name.split()[0]], name.split()[1])
+
+
+def tables() -> common.Tables:
     results = common.recorded("scale")
     lines = [
         ("edges at the largest hub", "steps", "hub", "{:,}"),
@@ -97,8 +100,9 @@ def report(only: list[str]) -> None:
         for label, job, key, form in lines
     ]
     header = ["", *(f"{nodes:,} entities, {edges:,} edges" for nodes, edges in SIZES.values())]
-    common.publish("scale", common.markdown(header, rows))
+    return {"scale": common.markdown(header, rows)}
 
 
 if __name__ == "__main__":
-    report(common.arguments(__doc__).parse_args().only)
+    measure_all(common.Series("scale", common.arguments(__doc__).parse_args()))
+    common.publish(tables())

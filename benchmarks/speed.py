@@ -1,6 +1,6 @@
 """Every figure on speed: the walker's throughput, each job's time, and growth with the input.
 
-Run it on an idle machine. Results are kept as they arrive; delete a row to measure it again.
+Run it on an idle machine.
 """
 
 from pathlib import Path
@@ -18,9 +18,11 @@ def main() -> None:
         help="the folder of `benchmarks.accuracy --keep`; a run that it lacks is fitted",
     )
     args = parser.parse_args()
-    throughput.report(args.data, args.only, args.device)
-    latency.report(args.data, args.only, args.runs)
-    scale.report(args.only)
+    series = common.Series("speed", args)
+    throughput.measure_all(series, args.data, args.device)
+    latency.measure_all(series, args.data, args.runs)
+    scale.measure_all(series)
+    common.publish(throughput.tables() | latency.tables() | scale.tables())
 
 
 if __name__ == "__main__":

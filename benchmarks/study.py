@@ -1,8 +1,8 @@
 """RL-MHR against its baselines, its ablations and other hop limits.
 
 Every walker gets the same sizes, steps and starting embeddings, the same search over entropy
-weights, and its pooling chosen on validation triples. Results are kept as they arrive, so the
-command can be stopped and run again. `--only UMLS Kinship` is the quick version.
+weights, and its pooling chosen on validation triples.
+`--only UMLS Kinship` is the quick version.
 """
 
 from collections import defaultdict
@@ -14,6 +14,7 @@ import torch
 from torch_geometric.data import Data
 
 from benchmarks import common, study_report
+from benchmarks.common import Series
 from torch_mhr import Reasoner, kge
 from torch_mhr.data import Vocabulary, split_triples
 from torch_mhr.training.run import within
@@ -42,29 +43,33 @@ BY_HOPS = ("rl-mhr", "multihop", "minerva")
 graph = cache(common.graph)
 
 
-def scorer(folder: Path | None, name: str, model: str, seed: int) -> kge.VectorModel:
+def scorer(
+    series: Series, folder: Path | None, name: str, model: str, seed: int
+) -> kge.VectorModel:
     steps = GRAPHS[name][2]
-    kept = common.CACHE / "scorers" / f"{name}-{model}-{steps}-{seed}"
+    kept = series.folder / f"{name}-{model}-{steps}-{seed}"
     if not (kept / "config.json").exists():
         kge.pretrain(model, graph(folder, name), steps=steps, seed=seed).save_pretrained(kept)
     return kge.from_pretrained(kept)
 
 
-def fit(folder: Path | None, name: str, walker: str, seed: int, **settings: Any) -> Reasoner:
+def fit(
+    series: Series, folder: Path | None, name: str, walker: str, seed: int, **settings: Any
+) -> Reasoner:
     data, own = graph(folder, name), dict(WALKERS[walker])
-    own["scorer"] = scorer(folder, name, own.get("scorer", "complex"), seed)
+    own["scorer"] = scorer(series, folder, name, own.get("scorer", "complex"), seed)
     options = {"directions": "tail", "beam_size": 64, "progress": False, "seed": seed}
     return Reasoner.fit(data, relations=common.asked(name, data), **own, **options, **settings)
 
 
-def entropy_weight(folder: Path | None, name: str, walker: str) -> float:
+def entropy_weight(series: Series, folder: Path | None, name: str, walker: str) -> float:
     """The weight with the best validation MRR after a quarter of the steps."""
     walker = walker.removesuffix("+conve")
     key, (hops, steps, _, _) = f"{name} {walker}", GRAPHS[name]
     weights = ENTROPY_WEIGHTS[WALKERS[walker]["method"]]
-    if key not in common.recorded("study-tuning"):
+    for _ in series.once("study-tuning", [key]):
         short = {"max_hops": hops, "steps": steps // 4, "pooling": "sum"}
-        fits = (fit(folder, name, walker, 0, entropy_weight=w, **short) for w in weights)
+        fits = (fit(series, folder, name, walker, 0, entropy_weight=w, **short) for w in weights)
         common.record("study-tuning", key, mrr=[float(f.history["mrr"].iloc[-1]) for f in fits])
     return max(zip(common.recorded("study-tuning")[key]["mrr"], weights, strict=True))[1]
 
@@ -99,20 +104,27 @@ def self_loops(reasoner: Reasoner) -> dict[str, Any]:
     }
 
 
-def measure(folder: Path | None, row: str) -> None:
+def measure(series: Series, folder: Path | None, row: str) -> None:
     name, model, hops, seed = row.split()
     data, seed = graph(folder, name), int(seed.removeprefix("seed"))
     if model not in WALKERS:
         common.record(
-            "study", row, tail=kge.evaluate(scorer(folder, name, model, seed), data)["tail"]
+            "study", row, tail=kge.evaluate(scorer(series, folder, name, model, seed), data)["tail"]
         )
         return
-    settings = {"entropy_weight": entropy_weight(folder, name, model), "steps": GRAPHS[name][1]}
-    reasoner = fit(folder, name, model, seed, max_hops=int(hops[1:]), **settings)
+    settings = {
+        "entropy_weight": entropy_weight(series, folder, name, model),
+        "steps": GRAPHS[name][1],
+    }
+    reasoner = fit(series, folder, name, model, seed, max_hops=int(hops[1:]), **settings)
     settings["seconds"] = float(reasoner.history["seconds"].iloc[-1])
     result = reasoner.evaluate()
     details = by_cardinality(data, result["relations"]) | result.get("top_answers", {})
     common.record("study", row, tail=result["tail"], **settings, **details, **self_loops(reasoner))
+
+
+def tables() -> common.Tables:
+    return study_report.tables(GRAPHS, BY_HOPS)
 
 
 def main() -> None:
@@ -124,9 +136,11 @@ def main() -> None:
         for model in (*WALKERS, "complex", "conve")
     ]
     rows += [f"FB15k-237 {model} T{hops} seed0" for hops in (2, 4, 5) for model in BY_HOPS]
-    for row in common.to_run("study", rows, args.only):
-        measure(args.data, row)
-    study_report.write({name: hops for name, (hops, *_) in GRAPHS.items()}, BY_HOPS)
+    series = Series("study", args)
+    for row in series.to_run("study", rows):
+        measure(series, args.data, row)
+    common.publish(tables())
+    study_report.draw(GRAPHS, BY_HOPS)
 
 
 if __name__ == "__main__":

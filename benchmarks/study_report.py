@@ -20,6 +20,7 @@ LABELS = {
     "no-worth-trying": "without worth-trying",
 }
 Runs = dict[tuple[str, str, int], list[dict[str, Any]]]
+Graphs = dict[str, tuple[int, int, int, int]]  # as `study.GRAPHS`
 
 
 def _cell(rows: list[dict[str, Any]], key: str) -> str:
@@ -61,20 +62,38 @@ def _hops_plot(curves: dict[str, dict[int, float]]) -> None:
     figure.savefig(common.DOCS / "images" / "hops.png", dpi=90)
 
 
-def write(usual_hops: dict[str, int], by_hops: tuple[str, ...]) -> None:
+def _runs() -> Runs:
     runs: Runs = defaultdict(list)
     for name, row in common.recorded("study").items():
         graph, model, hops, _ = name.split()
         runs[graph, model, int(hops[1:])].append(row)
+    return runs
+
+
+def _budgets(runs: Runs, graphs: Graphs) -> str:
+    rows = []
+    for graph, (hops, steps, scorer_steps, _) in graphs.items():
+        own = (row for model in LABELS for row in runs.get((graph, model, hops), []))
+        if seconds := [row["seconds"] for row in own if "seconds" in row]:
+            took = f"{min(seconds):.0f} to {max(seconds):.0f}"
+            rows.append([graph, hops, f"{steps:,}", took, f"{scorer_steps:,}"])
+    return common.markdown(
+        ["graph", "T", "walker's steps", "seconds a run", "scorer's steps"], rows
+    )
+
+
+def tables(graphs: Graphs, by_hops: tuple[str, ...]) -> common.Tables:
+    runs = _runs()
+    out = {"budgets": _budgets(runs, graphs)}
 
     def table(name: str, models: list[str], keys: dict[str, str]) -> None:
         rows = [
             [graph, LABELS[model], len(own), *(_cell(own, key) for key in keys)]
-            for graph, hops in usual_hops.items()
+            for graph, (hops, *_) in graphs.items()
             for model in models
             if (own := runs.get((graph, model, hops)))
         ]
-        common.publish(name, common.markdown(["graph", "method", "seeds", *keys.values()], rows))
+        out[name] = common.markdown(["graph", "method", "seeds", *keys.values()], rows)
 
     ranks = {"mrr": "MRR", "hits@1": "Hits@1", "hits@3": "Hits@3", "hits@10": "Hits@10"}
     table("comparison", list(LABELS)[:7], ranks)
@@ -101,13 +120,14 @@ def write(usual_hops: dict[str, int], by_hops: tuple[str, ...]) -> None:
         "best paths of each length",
         "self-loop repeated",
     ]
-    common.publish("hops", common.markdown(header, rows))
+    out["hops"] = common.markdown(header, rows)
+    return out
 
-    (common.DOCS / "images").mkdir(exist_ok=True)
-    if rows:
-        _loops_plot(
-            {key: own for key, own in runs.items() if key[2] == usual_hops[key[0]]}, by_hops
-        )
+
+def draw(graphs: Graphs, by_hops: tuple[str, ...]) -> None:
+    runs = _runs()
+    if any(model in by_hops for _, model, _ in runs):
+        _loops_plot({key: own for key, own in runs.items() if key[2] == graphs[key[0]][0]}, by_hops)
     curves = {
         model: {
             t: own[0]["tail"]["hits@1"]

@@ -74,14 +74,25 @@ def measure(name: str, folder: Path | None, device: str) -> None:
     search = BATCH * common.rate(lambda: walker(*next(queries)[:2], beam_size=128), 6)
     row = {"device": device, "training": training, "search": search, "gb": common.peak_gb()}
     walker.train()
+    # The peer ran on the CPU, whose rows another device must not replace.
+    name = name if device == "cpu" else f"{name} on {device}"
     common.record("throughput", name, **row, **(products(step) if device == "cpu" else {}))
 
 
-def report(folder: Path | None, only: list[str], device: str) -> None:
-    for name in common.to_run("throughput", list(GRAPHS), only):
+def measure_all(series: common.Series, folder: Path | None, device: str) -> None:
+    for name in series.to_run(f"throughput {device}", GRAPHS):
         common.in_own_process(measure, name, folder, device)
-    peer, rows, limits = common.recorded("multihopkg"), [], []
-    for name, own in common.recorded("throughput").items():
+
+
+def tables() -> common.Tables:
+    results, peer = common.recorded("throughput"), common.recorded("multihopkg")
+    out, rows, limits = {}, [], []
+    for name, own in results.items():
+        if name not in peer:
+            rows.append(
+                [name, f"{own['training']:,.0f}", "", "", f"{own['search']:,.0f}", *[""] * 4]
+            )
+            continue
         cells = [
             f"{own[job]:,.0f} | {peer[name][job]:.1f} | **{own[job] / peer[name][job]:.1f}×**"
             for job in ("training", "search")
@@ -91,6 +102,15 @@ def report(folder: Path | None, only: list[str], device: str) -> None:
             rates = (f"{own[key]:.0f}" for key in ("product_gflops", "plain_gflops"))
             limits.append([name, f"{own['product_share']:.0%}", *rates])
     header = ["graph", "training", "peer", "ratio", "beam 128", "peer", "ratio", "peak GB", "peer"]
-    common.publish("throughput", common.markdown(header, rows))
+    out["throughput"] = common.markdown(header, rows)
     header = ["graph", "share in matrix products", "their GFLOP/s", "a 2048² product's GFLOP/s"]
-    common.publish("limit", common.markdown(header, limits))
+    out["limit"] = common.markdown(header, limits)
+    training, search = (
+        results["FB15k-237"][job] / peer["FB15k-237"][job] for job in ("training", "search")
+    )
+    out["speed-up"] = (
+        f"At the paper's sizes on FB15k-237, the walker trains {training:.0f} times and searches "
+        f"{search:.0f} times as fast as MultiHopKG on the same\ntwo cores. No command here "
+        "measures MultiHopKG; [Speed](docs/speed.md) says how it was run, and has the other graphs."
+    )
+    return out
