@@ -126,3 +126,7 @@ def test_a_killed_fit_resumes_to_the_unbroken_result(run, folder, tmp_path, monk
 def test_help_is_printed(run, command):
     code, out = run(*command.split(), "--help")
     assert code == 0 and out.startswith(f"Usage: torch-mhr {command}")
+
+
+def test_a_required_option_is_required(run, family_run):
+    assert run("discover", family_run) == (2, "")
