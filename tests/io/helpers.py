@@ -36,3 +36,9 @@ def named(data, split="train"):
 def graph(triples, **attributes):
     head, relation, tail = torch.as_tensor(triples).t()
     return load_kg(Data(edge_index=torch.stack([head, tail]), edge_type=relation, **attributes))
+
+
+def false_named(data):
+    """The negatives under the user's ids."""
+    rows = data.false_triples.t().tolist() if "false_triples" in data else []
+    return [(data.node_names[h], data.relation_names[r], data.node_names[t]) for h, r, t in rows]

@@ -2,11 +2,12 @@
 
 import gzip
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from tests.io.helpers import TRIPLES, as_text, named, write
-from torch_mhr.data import Vocabulary, load_kg
+from torch_mhr.data import Vocabulary, inspect_kg, load_kg
 from torch_mhr.errors import InputError
 
 TRAIN, VALID, TEST = TRIPLES, [("Boone", "near", "Asheville")], [("Cary", "twin_of", "Boone")]
@@ -84,6 +85,82 @@ def test_an_existing_path_wins_over_a_name(tmp_path, monkeypatch):
     write(tmp_path / "demo" / "train.txt", TRAIN)
     monkeypatch.chdir(tmp_path)
     assert named(load_kg("demo")) == TRAIN
+
+
+@pytest.mark.parametrize("files", [[], [".lock"], ["checkpoint.safetensors", "metrics.jsonl"]])
+def test_the_folder_of_a_run_does_not_hide_a_name(tmp_path, monkeypatch, files):
+    (tmp_path / "demo").mkdir()
+    for name in [*files, *["run.json"] * bool(files)]:
+        write(tmp_path / "demo" / name, '{"stage": "walker", "step": 1, "loss": 0.5}\n')
+    monkeypatch.chdir(tmp_path)
+    assert load_kg("demo").num_nodes == 4649
+
+
+OTHER = [("Apex", "borders", "Durham"), ("Durham", "borders", "Wake")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("eval.csv", as_text([("head", "relation", "tail"), *OTHER], ",")),
+        ("test (1).txt", as_text(OTHER)),
+        ("more", as_text(OTHER, " ")),
+        ("train_2.txt", as_text([*TRAIN, ("Boone", "near", "NA")])),
+        ("broken.txt", as_text([*OTHER, ("Wake",), *OTHER])),
+        ("dated.txt", as_text([(*row, 1990) for row in TRAIN])),
+        ("wide.txt", as_text(OTHER).encode("utf-16")),
+        ("pairs.txt", "Boone\tCary\n"),
+        ("more.jsonl", '{"subject": "a", "predicate": "r", "object": "b"}'),
+        ("more.nt", "<x:a> <x:r> <x:b> ."),
+    ],
+)
+def test_other_triples_are_never_passed_over(folder, name, content):
+    write(folder / name, content)
+    with pytest.raises(InputError, match="its name does not say what it is for") as refusal:
+        load_kg(folder)
+    assert name in str(refusal.value)
+
+
+def test_the_advice_on_other_triples_works(folder):
+    other = write(folder / "eval.txt", OTHER)
+    assert splits(load_kg([folder, other])) == [OTHER + TRAIN, VALID, TEST]
+    assert splits(load_kg(folder, val=other)) == [TRAIN, OTHER, TEST]
+
+
+def test_the_report_lists_every_file(folder):
+    write(folder / "sample.txt", TRAIN[:2])
+    write(folder / "notes.txt", "Made in May, by hand.\nAsk before you use it.\n")
+    write(folder / "entities.dict", [(0, "Boone"), (1, "Cary")])
+    write(folder / "scores.csv", "epoch,loss,mrr\n1,0.5,0.2\n2,0.4,0.3\n")
+    write(folder / "text.tsv", [(f"e{i}", f"name {i}", f"about {i}") for i in range(20)])
+    files = inspect_kg(folder)["files"]
+    assert {Path(f["file"]).name: f["used_as"] or f["notes"][0] for f in files} == {
+        **{"train.txt": "train", "valid.txt": "valid", "test.txt": "test"},
+        "sample.txt": "its triples all lie in the splits",
+        **dict.fromkeys(
+            ["notes.txt", "entities.dict", "scores.csv", "text.tsv"],
+            "it does not look like triples",
+        ),
+    }
+
+
+def test_negative_files_are_not_the_split(folder):
+    (folder / "test.txt").rename(folder / "test_pos.txt")
+    write(folder / "neg_test.txt", [("Cary", "near", "NA")])
+    data = load_kg(folder)
+    assert splits(data) == [TRAIN, VALID, TEST] and data.false_split.tolist() == [2]
+    (folder / "test_pos.txt").unlink()
+    (folder / "neg_test.txt").rename(folder / "hard_neg_test.txt")
+    assert named(load_kg(folder), "test") == []
+
+
+def test_splits_of_an_edge_list_share_its_relation(tmp_path):
+    write(tmp_path / "cites" / "train.txt", "# Directed graph\n1 2\n2 3\n")
+    write(tmp_path / "cites" / "test.txt", "1 3\n")
+    train = [("1", "cites", "2"), ("2", "cites", "3")]
+    assert splits(load_kg(tmp_path / "cites")) == [train, [], [("1", "cites", "3")]]
+    data = load_kg(tmp_path / "cites", test=write(tmp_path / "later.txt", "3 1\n"))
+    assert named(data, "test") == [("3", "cites", "1")]
 
 
 def test_openke_ids_are_head_tail_relation(tmp_path):

@@ -1,3 +1,4 @@
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,26 @@ def test_files_from_older_numpy_load(tmp_path):
     data = load_kg(tmp_path / "ogbl_wikikg2")
     assert split_triples(data, "test")[0].tolist() == splits["test"]["head"].tolist()
     assert set(torch.serialization.get_safe_globals()) == allowed
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_large_negatives_are_held_once(tmp_path, zipped):
+    test = make_wikikg2(tmp_path, num_nodes=300, negatives=100_000)["test"]
+    path = tmp_path / "ogbl_wikikg2" / "split" / "time" / "test.pt"
+    torch.save(test, path, _use_new_zipfile_serialization=zipped)
+    tracemalloc.start()
+    data = load_kg(tmp_path / "ogbl_wikikg2")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (data.test_neg[1].numpy() == test["head_neg"]).all()
+    assert peak < 1.5 * (test["head_neg"].nbytes + test["tail_neg"].nbytes)
+
+
+def test_splits_of_tensors_load(tmp_path):
+    test = make_wikikg2(tmp_path)["test"]
+    mixed = test | {"head_neg": torch.from_numpy(test["head_neg"])}
+    torch.save(mixed, tmp_path / "ogbl_wikikg2" / "split" / "time" / "test.pt")
+    assert load_kg(tmp_path / "ogbl_wikikg2").test_neg[1].tolist() == test["head_neg"].tolist()
 
 
 def test_a_split_file_cannot_run_code(tmp_path):

@@ -188,12 +188,13 @@ def test_hetero_ids_are_checked_within_their_type():
         load_kg(source)
 
 
+@pytest.mark.parametrize("options", [{}, {"key": "y"}, {"key": "y", "split_labels": True}])
 @pytest.mark.parametrize("reverse", [None, ("item", "rev_buys", "user")])
-def test_random_link_split_leaks_nothing(reverse):
+def test_random_link_split_leaks_nothing(reverse, options):
     source, kind = shop(), ("user", "buys", "item")
     source["tag"].num_nodes = 2
     split = RandomLinkSplit(
-        0.2, 0.2, edge_types=kind, rev_edge_types=reverse, disjoint_train_ratio=2
+        0.2, 0.2, edge_types=kind, rev_edge_types=reverse, disjoint_train_ratio=2, **options
     )
     train, val, test = split(ToUndirected()(source))
     data = load_kg(train=train, val=val, test=test)
@@ -202,6 +203,25 @@ def test_random_link_split_leaks_nothing(reverse):
     assert sorted(sum(bought, [])) == [
         (h, "buys", t) for h, t in source[kind].edge_index.t().tolist()
     ]
+
+
+def test_random_link_split_of_a_plain_graph_is_refused_under_any_key():
+    ring = Data(edge_index=torch.stack([torch.arange(20), torch.arange(20).roll(1)]), num_nodes=20)
+    ring.edge_type = torch.arange(20) % 2
+    train, val, _ = RandomLinkSplit(key="y")(ring)
+    with pytest.raises(InputError, match="RandomLinkSplit"):
+        load_kg(train=train, val=val)
+
+
+@pytest.mark.parametrize("stated", [{}, {"num_relations": 3}])
+def test_relations_that_to_undirected_added_up_are_refused(stated):
+    edges = torch.tensor([[0, 1, 1, 2], [1, 0, 2, 3]])
+    source = Data(edge_index=edges, edge_type=torch.tensor([1, 2, 0, 2]), num_nodes=4, **stated)
+    with pytest.raises(InputError, match="ToUndirected"):
+        load_kg(ToUndirected()(source))
+    source.edge_index = torch.tensor([[0, 1, 2, 3], [1, 2, 3, 4]])
+    source.num_nodes = 5
+    assert load_kg(ToUndirected()(source)).edge_type.bincount().tolist() == [2, 2, 4]
 
 
 def test_pykeen_inverses_are_not_counted():
@@ -219,3 +239,5 @@ def test_pykeen_inverses_are_not_counted():
     data = load_kg(train=train, test=test)
     assert data.num_relations == 1 and data.node_names == ["a", "b", "c"]
     assert [named(data, split) for split in RAW] == [[("b", "r", "a")], [], [("c", "r", "a")]]
+    dataset = load_kg(SimpleNamespace(training=train, validation=None, testing=test))
+    assert [named(dataset, split) for split in RAW] == [named(data, split) for split in RAW]

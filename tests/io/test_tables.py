@@ -72,7 +72,7 @@ REFUSED = [
     ("a.csv", "head,relation,tail,note\na,r,b,\n,,,x\n", "line 3: the head is missing"),
     ("a.csv", "head,relation,tail,tail\na,r,b,c\n", "line 1: more than one column"),
     ("a.csv", "a,b;r;c,d\n", "line 1: both ',' and ';'"),
-    ("a.csv", "New York,USA\nLos Angeles,USA\n", "line 1: the tail is missing"),
+    ("a.csv", "New York,USA\na,r,b\nc,r,d\n", "line 1: the tail is missing"),
     ("a.tsv", as_text([(*row, 1) for row in TRIPLES]), "line 1: 4 columns"),
     ("a.tsv", as_text([TRIPLES[0], HEADER, *TRIPLES]), "line 1: this could be data"),
     ("a.tsv", "Kopf\tBeziehung\tEnde\n" + TSV, "line 1: .* could be a header"),
@@ -81,6 +81,11 @@ REFUSED = [
     ("a.tsv", TSV.encode("utf-16"), "line 1: not utf-8 text"),
     ("a.tsv", "a\tr\tb\n" + "x" * 200_000, "line 2: longer than the limit"),
     ("a.tsv.gz", gzip.compress(TSV.encode())[:-12], "Compressed file ended"),
+    ("a.tsv.gz", gzip.compress(b"a\tr\tb\n" * 5_000_000), "expands to over 200 times"),
+    ("a.owl", '<!DOCTYPE r [<!ENTITY a "x"><!ENTITY b "&a;&a;">]><r/>', "too nested"),
+    ("a.owl", "<rdf:RDF", "syntax error"),
+    ("a.jsonl", '{"s": "a", "p": "r", "o": "b"}\n{"s"\n', "line 2: not JSON"),
+    ("a.jsonl", '{"s": "a", "p": "r", "o": ["b"]}\n', "'o': .*list"),
     ("a.tsv", "", "is empty"),
     ("a.csv", ",,\n,,\n", "is empty"),
     ("a.tsv", as_text([HEADER]), "is empty"),
@@ -184,6 +189,18 @@ def test_dataframes_and_parquet(tmp_path):
         load_kg(pd.DataFrame([("a", "b", 0.5)]))
     with pytest.raises(InputError, match="say with columns"):
         load_kg(pd.DataFrame([list("abcd")]))
+
+
+def test_texts_that_differ_after_a_nul_stay_apart(monkeypatch):
+    factorize = pd.factorize
+
+    def numbers_only(values):
+        assert values.dtype.kind in "iuf"
+        return factorize(values)
+
+    monkeypatch.setattr(pd, "factorize", numbers_only)
+    rows = [("a\0b", "r", "c"), ("a\0d", "r", "c")]
+    assert named(load_kg(pd.DataFrame(rows))) == rows
 
 
 def test_rdf_skips_and_counts_literals(tmp_path, caplog):

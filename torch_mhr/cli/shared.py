@@ -25,8 +25,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Source = Annotated[
-    str, Argument(metavar="DATA", help="A file, a folder of splits, or a dataset's name.")
+Sources = Annotated[
+    list[str],
+    Argument(metavar="DATA...", help="Files, a folder of splits, or a dataset's name: one graph."),
 ]
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that fit wrote.")]
 Json = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
@@ -41,9 +42,15 @@ Candidates = Annotated[
 ]
 Columns = Annotated[
     str | None,
-    Option(help="Names or positions of head,relation,tail and optionally head type,tail type."),
+    Option(
+        help="Names or positions of head,relation,tail and optionally head type,tail type. "
+        "Write - for the relation if no column holds it."
+    ),
 ]
 Names = Annotated[Path | None, Option(metavar="FILE", help="Ids and their display names.")]
+Nodes = Annotated[
+    Path | None, Option(metavar="FILE", help="A node table, with a header: id, name, type.")
+]
 Encoding = Annotated[str, Option(help="The encoding of text files.")]
 Separator = Annotated[str | None, Option(help="The character between columns.")]
 Header = Annotated[bool | None, Option("--header/--no-header", help="Whether files have a header.")]

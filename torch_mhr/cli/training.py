@@ -1,6 +1,7 @@
 """The commands that start from a graph: demo, fit and inspect."""
 
 import json
+import logging
 import sys
 import time
 from pathlib import Path
@@ -48,7 +49,7 @@ def _setting(text: str) -> tuple[str, Any]:
 
 @app.command()
 def fit(
-    data: shared.Source,
+    data: shared.Sources,
     out: Annotated[Path, Option(metavar="RUN", help="The folder for the run.")],
     method: Annotated[
         str | None, Option(help="guided (the default), rl-mhr, minerva, multihop or no-answer.")
@@ -80,6 +81,7 @@ def fit(
     test: shared.Split = None,
     columns: shared.Columns = None,
     names: shared.Names = None,
+    nodes: shared.Nodes = None,
     encoding: shared.Encoding = "utf-8",
     separator: shared.Separator = None,
     header: shared.Header = None,
@@ -87,7 +89,9 @@ def fit(
 ) -> None:
     """Train a reasoner and save it."""
     from torch_mhr import Reasoner, load_kg
+    from torch_mhr.io.inspection import describe_files
     from torch_mhr.optim.distributed import rank
+    from torch_mhr.optim.journal import CHECKPOINT
     from torch_mhr.settings import FitSettings
 
     settings: dict[str, Any] = {
@@ -98,10 +102,18 @@ def fit(
     extra = dict(map(_setting, set_ or ()))
     FitSettings().with_keywords(extra)  # only settings may be set, not fit's other arguments
     reading: dict[str, Any] = {"columns": columns, "names": names, "encoding": encoding}
-    reading |= {"separator": separator, "header": header, "root": root}
+    reading |= {"separator": separator, "header": header, "root": root, "nodes": nodes}
+
+    def load() -> Any:
+        graph = load_kg(data, val=valid, test=test, **reading)
+        for line in describe_files(graph):
+            logging.getLogger("torch_mhr").info("%s", line)
+        return graph
+
+    earlier = _written_at(out / CHECKPOINT)
     try:
         Reasoner.fit(
-            lambda: load_kg(data, val=valid, test=test, **reading),
+            load,
             out=out,
             resume=resume,
             overwrite=overwrite,
@@ -110,10 +122,19 @@ def fit(
             **(settings | extra),
         )
     except KeyboardInterrupt:
-        print("Interrupted. Run the same command with --resume to continue.", file=sys.stderr)
+        # Until this fit has a checkpoint, --resume would find the run that it was to replace.
+        if resume or (overwrite and _written_at(out / CHECKPOINT) == earlier):
+            advice = "again"
+        else:
+            advice = f"with --resume{' in place of --overwrite' * overwrite} to continue"
+        print(f"Interrupted. Run the same command {advice}.", file=sys.stderr)
         raise
     if rank() == 0:
         print(f"Saved the run in {printable(out)}.", file=sys.stderr)
+
+
+def _written_at(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _lines(name: str, value: Any, indent: str = "") -> list[str]:
@@ -131,19 +152,26 @@ def _lines(name: str, value: Any, indent: str = "") -> list[str]:
 
 @app.command()
 def inspect(
-    data: shared.Source,
+    data: shared.Sources,
     as_json: shared.Json = False,
+    valid: shared.Split = None,
+    test: shared.Split = None,
     columns: shared.Columns = None,
     names: shared.Names = None,
+    nodes: shared.Nodes = None,
     encoding: shared.Encoding = "utf-8",
     separator: shared.Separator = None,
     header: shared.Header = None,
     root: shared.Root = None,
 ) -> None:
-    """Report a graph's counts, hubs, duplicates, leaks and mirrored relations."""
+    """Report the files and columns read, counts, hubs, duplicates, leaks and mirrors."""
     from torch_mhr.data import inspect_kg, load_kg
+    from torch_mhr.io.inspection import describe_files
 
-    reading: dict[str, Any] = {"separator": separator, "header": header, "root": root}
-    report = inspect_kg(load_kg(data, columns=columns, names=names, encoding=encoding, **reading))
-    lines = (line for key, value in report.items() for line in _lines(key, value))
+    reading: dict[str, Any] = {"columns": columns, "names": names, "encoding": encoding}
+    reading |= {"separator": separator, "header": header, "root": root, "nodes": nodes}
+    graph = load_kg(data, val=valid, test=test, **reading)
+    report = inspect_kg(graph)
+    lines = list(map(printable, describe_files(graph)))
+    lines += (line for key, item in report.items() if key != "files" for line in _lines(key, item))
     print(json.dumps(report) if as_json else "\n".join(lines))

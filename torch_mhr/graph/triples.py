@@ -138,6 +138,7 @@ def validated(source: Data, argument: str) -> Data:
         )
     _fill_masks(data, argument)
     _check_names(data, argument)
+    _check_false(data, argument)
     for key in ("edge_type", "node_type", "fact_mask", *MASKS):
         if key in data and data[key].device != data.edge_index.device:
             raise InputError(
@@ -174,6 +175,18 @@ def _fill_masks(data: Data, argument: str) -> None:
             data[key] = torch.zeros_like(data.edge_type, dtype=torch.bool)
     if "train_mask" not in data:
         data.train_mask = ~(data.val_mask | data.test_mask)
+
+
+def _check_false(data: Data, argument: str) -> None:
+    if "false_triples" not in data:
+        return
+    name = f"{argument}.false_triples"
+    data.false_triples = triples = checked_ids(data.false_triples, name, 3, "n")
+    checked_count(triples[::2], name, data.num_nodes, "num_nodes")
+    checked_count(triples[1], name, data.num_relations, "num_relations")
+    split, name = getattr(data, "false_split", triples[0] * 0), f"{argument}.false_split"
+    data.false_split = checked_ids(split, name, triples.size(1))
+    checked_count(data.false_split, name, len(SPLITS), "the number of splits")
 
 
 def _check_names(data: Data, argument: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch_mhr.errors import InputError
 from torch_mhr.io.download import download, download_root, has_files, staged
-from torch_mhr.io.files import read_triples
+from torch_mhr.io.edges import read_edges
 from torch_mhr.io.folders import find_files
 from torch_mhr.io.layout import ReadOptions
 from torch_mhr.io.ogb import OGB_NAMES, ogb_folder
@@ -67,8 +67,10 @@ def fetch(name: str, root: str | PathLike | None) -> tuple[Path, Path | None]:
 def _check_download(name: str, folder: Path) -> None:
     """A proxy's error page must not be kept as the dataset."""
     try:
-        for path in [*find_files(folder).values(), *folder.glob(NELL_SUBSET_FILE)]:
-            if not read_triples(path, name, ReadOptions(separator="\t")).num_relations:
+        options = ReadOptions(separator="\t")
+        splits = [paths[0] for paths in find_files(folder, options).edges.values()]
+        for path in [*splits, *folder.glob(NELL_SUBSET_FILE)]:
+            if not read_edges(path, name, "train", options).graph.num_relations:
                 raise InputError(f"{path.name} is empty")
     except InputError as error:
         raise InputError(f"the download of {name} is damaged and was discarded: {error}") from None

@@ -8,7 +8,10 @@ from typing import NamedTuple
 from torch_mhr.errors import InputError
 
 Columns = Sequence[str | int]
+Roles = dict[str, int]  # the 0-based column of each role
 
+NO_COLUMN = "-"
+TRIPLE_ROLES = ("head", "relation", "tail", "head type", "tail type")
 # Earlier words win: beside "head" and "tail", a "source" column is where the fact came from.
 END_WORDS = [
     pair.split("/")
@@ -18,74 +21,116 @@ END_WORDS = [
         *("h/t", "s/o", "x/y"),
     )
 ]
-RELATION_WORDS = [
-    *("relation", "predicate", "relationship", "rel", "pred", "metaedge", "edge", "property"),
-    *("interaction", "type", "label", "r", "p"),
-]
-ID_ENDINGS = ("", "id", "entity", "node", "name", "label")
-ID_WORDS = ["id", "entityid", "nodeid", "entity", "node"]
+SURE_RELATION_WORDS = ["relation", "predicate", "relationship", "rel", "pred", "metaedge"]
+RELATION_WORDS = [*SURE_RELATION_WORDS, "edge", "property", "interaction"]
+VAGUE_RELATION_WORDS = ["type", "label", "r", "p"]
+ID_ENDINGS = ("", "id", "entity", "node", "nodeid", "name", "label")
+ID_WORDS = ["id", "entityid", "nodeid", "identifier", "entity", "node"]
 LABEL_WORDS = ["displayname", "name", "label", "entityname", "nodename", "title"]
 TYPE_WORDS = ["type", "entitytype", "nodetype", "kind"]
+# Neo4j and RecBole write a role or a data type after a colon.
+ANNOTATED = re.compile(r"(.*):(START_ID|END_ID|ID|TYPE|LABEL)(?:\((.+)\))?")
+ANNOTATIONS = {"TYPE": "relation", "LABEL": "type"}
+DATA_TYPE = re.compile(r":(token|token_seq|string|int|long|float|double|boolean)(\[\])?$")
 
 
 class Schema(NamedTuple):
-    """What a table holds: its roles, the first ``required`` of which must be there."""
+    """What a table holds: its roles where it has no header, and how to find them in one."""
 
     roles: tuple[str, ...]
-    required: int
-    find: Callable[[list[str]], list[int] | None]
+    find: Callable[[list[str]], Roles | None]
 
 
 def word(cell: object) -> str:
     """A header cell without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", str(cell).casefold())
+    text = DATA_TYPE.sub("", str(cell))
+    if match := ANNOTATED.fullmatch(text):
+        text = ANNOTATIONS.get(match[2], match[2])
+    return re.sub(r"[\W_]", "", text.casefold())
+
+
+def id_space(cell: str) -> str | None:
+    """The type that a header such as ``:START_ID(Book)`` gives to its whole column."""
+    match = ANNOTATED.fullmatch(cell)
+    return match[3] if match else None
 
 
 def _first(words: list[str], wanted: Sequence[str]) -> int | None:
     return next((words.index(item) for item in wanted if item in words), None)
 
 
-def _find_triple(words: list[str]) -> list[int] | None:
-    endings = ("", "type", "id", "name", "label")
-    relation = _first(words, [stem + ending for stem in RELATION_WORDS for ending in endings])
+def _found(columns: dict[str, int | None]) -> Roles:
+    return {role: column for role, column in columns.items() if column is not None}
+
+
+def relation_columns(words: list[str]) -> list[int]:
+    """The columns whose header could mean the relation, likeliest first."""
+    # Beside subject and predicate, a "relation" is the source's own term for the predicate.
+    stems = ["predicate"] * any(item.startswith("subject") for item in words)
+    stems += RELATION_WORDS + VAGUE_RELATION_WORDS
+    wanted = (stem + ending for stem in stems for ending in ("", "type", "id", "name", "label"))
+    return list(dict.fromkeys(words.index(item) for item in wanted if item in words))
+
+
+def _beside(words: list[str], stem: str, endings: Sequence[str]) -> int | None:
+    """A column about another, such as ``x_type``, ``entity1_type`` or ``entity_type1``."""
+    forms = [stem + ending for ending in endings]
+    if stem[-1].isdecimal():
+        forms += [start + e + stem[-1] for start in (stem[:-1], "") for e in endings if e]
+    return _first(words, forms)
+
+
+def _find_triple(words: list[str]) -> Roles | None:
+    """The ends, and whichever of the relation, types and display names the header has too."""
     for stems in END_WORDS:
-        head, tail = (_first(words, [stem + ending for ending in ID_ENDINGS]) for stem in stems)
-        if head is not None and relation is not None and tail is not None:
-            types = [_first(words, [stem + ending for ending in TYPE_WORDS]) for stem in stems]
-            found = [column for column in types if column is not None]
-            return [head, relation, tail, *(found if len(found) == 2 else [])]
+        ends = dict(zip(("head", "tail"), stems, strict=True))
+        roles = _found({end: _beside(words, stem, ID_ENDINGS) for end, stem in ends.items()})
+        if len(roles) < 2:
+            continue
+        types = _found({f"{end} type": _beside(words, s, TYPE_WORDS) for end, s in ends.items()})
+        if relations := relation_columns(words):
+            roles["relation"] = relations[0]
+            ends["relation"] = words[relations[0]].removesuffix("id")
+        names = _found({f"{end} name": _beside(words, s, LABEL_WORDS) for end, s in ends.items()})
+        names = {role: column for role, column in names.items() if column not in roles.values()}
+        return roles | (types if len(types) == 2 else {}) | names
     return None
 
 
-def query_positions(cells: Sequence[str]) -> list[int | None] | None:
-    """The column of each of a triple's five roles, in a table that may lack one end."""
-    words = [word(cell) for cell in cells]
-    for lacking in ([], *([stem] for pair in END_WORDS for stem in pair)):
-        found = _find_triple([*words, *lacking, *(f"{stem}type" for stem in lacking)])
-        if found is not None:
-            return [at if at < len(words) else None for at in (*found, len(words), len(words))][:5]
-    return [0, 1, 2, None, None] if len(words) == 3 else None
+def _find_query(words: list[str]) -> Roles | None:
+    """A triple, which may lack the end that is asked for."""
+    for lacking in ([], *([stem, f"{stem}type"] for pair in END_WORDS for stem in pair)):
+        roles = _find_triple([*words, *lacking]) or {}
+        if "relation" in roles:
+            return {r: at for r, at in roles.items() if at < len(words) and r in TRIPLE_ROLES}
+    return None
 
 
-def _find_name(words: list[str]) -> list[int] | None:
-    found = [_first(words, wanted) for wanted in (ID_WORDS, LABEL_WORDS, TYPE_WORDS)]
-    return None if None in found[:2] else [column for column in found if column is not None]
+def _find_node(words: list[str]) -> Roles | None:
+    wanted = {"id": ID_WORDS, "name": LABEL_WORDS, "type": [*TYPE_WORDS, "category"]}
+    roles = _found({role: _first(words, choices) for role, choices in wanted.items()})
+    return roles if "id" in roles and (len(roles) > 1 or "description" in words) else None
 
 
-def _find_entity(words: list[str]) -> list[int] | None:
+def _find_entity(words: list[str]) -> Roles | None:
     entity = _first(words, [*ID_WORDS, "entities", "candidate", "candidates", "name"])
-    found = [column for column in (entity, _first(words, TYPE_WORDS)) if column is not None]
-    return None if entity is None else found
+    return None if entity is None else _found({"entity": entity, "type": _first(words, TYPE_WORDS)})
 
 
-TRIPLES = Schema(("head", "relation", "tail", "head type", "tail type"), 3, _find_triple)
-NAMES = Schema(("id", "name", "type"), 2, _find_name)
-ENTITIES = Schema(("entity", "type"), 1, _find_entity)
+TRIPLES = Schema(TRIPLE_ROLES[:3], _find_triple)
+QUERIES = Schema(TRIPLE_ROLES[:3], _find_query)
+NODES = Schema(("id", "name"), _find_node)
+ENTITIES = Schema(("entity",), _find_entity)
 
 
 def is_header_word(cell: str) -> bool:
-    known = [*RELATION_WORDS, *(end for pair in END_WORDS for end in pair)]
+    known = [*RELATION_WORDS, *VAGUE_RELATION_WORDS, *(end for pair in END_WORDS for end in pair)]
     return word(cell) in known and len(word(cell)) > 2
+
+
+def is_node_header(cells: Sequence[str]) -> bool:
+    words = [word(cell) for cell in cells]
+    return _find_node(words) is not None and _find_triple(words) is None
 
 
 def checked_columns(columns: Columns | None) -> list[str | int] | None:
@@ -98,10 +143,12 @@ def checked_columns(columns: Columns | None) -> list[str | int] | None:
     except TypeError:
         out = []
     out = [int(item) if str(item).isdecimal() else item for item in out]
-    if len(out) not in (3, 5) or any(isinstance(item, int) and item < 1 for item in out):
+    wrong = any(isinstance(item, int) and item < 1 for item in out)
+    if len(out) not in (3, 5) or wrong or NO_COLUMN in (out[0], *out[2:]):
         raise InputError(
             "columns must give head, relation and tail, then optionally head type and tail type, "
-            f"as header names or positions counted from 1, not {columns!r}"
+            f"as header names or positions counted from 1, not {columns!r}; "
+            f"where no column holds the relation, write {NO_COLUMN} for it, as in 1,{NO_COLUMN},2"
         )
     if len(set(out[:3])) < 3:
         raise InputError(f"columns gives one column twice: {columns!r}")
@@ -109,32 +156,41 @@ def checked_columns(columns: Columns | None) -> list[str | int] | None:
 
 
 def names_columns(columns: Columns | None) -> bool:
-    return any(isinstance(item, str) for item in columns or ())
+    return any(isinstance(item, str) and item != NO_COLUMN for item in columns or ())
 
 
-def match_header(cells: Sequence[str], schema: Schema, columns: Columns | None) -> list[int] | None:
-    """The 0-based column of each role, if ``cells`` is a header."""
-    words = [word(cell) for cell in cells]
-    if columns is None:
-        return schema.find(words)
-    if not names_columns(columns) and schema.find(words) is None:
-        return None
-    exact = [cell.strip() for cell in cells]
-    found = []
-    for item in columns:
+def chosen_roles(cells: Sequence[str], columns: Columns) -> Roles | None:
+    """The roles that the user's ``columns`` give, unless the header ``cells`` lacks one."""
+    exact, words = [cell.strip() for cell in cells], [word(cell) for cell in cells]
+    roles = {}
+    for role, item in zip(TRIPLE_ROLES, columns, strict=False):
         if isinstance(item, int):
-            found.append(item - 1)
+            roles[role] = item - 1
+        elif item == NO_COLUMN:
+            continue
         elif item in exact:
-            found.append(exact.index(item))
+            roles[role] = exact.index(item)
         elif word(item) and word(item) in words:
-            found.append(words.index(word(item)))
+            roles[role] = words.index(word(item))
         else:
             return None
-    return found
+    found = _find_triple(words) or {}
+    for role in TRIPLES.roles:
+        if f"{role} name" in found and found[role] == roles.get(role):
+            roles[f"{role} name"] = found[f"{role} name"]
+    return roles
 
 
-def check_unique(cells: Sequence[str], positions: list[int], where: str) -> None:
-    for position in positions:
+def match_header(cells: Sequence[str], schema: Schema, columns: Columns | None) -> Roles | None:
+    """The column of each role, if ``cells`` is a header."""
+    found = schema.find([word(cell) for cell in cells])
+    if columns is None or (found is None and not names_columns(columns)):
+        return found
+    return chosen_roles(cells, columns)
+
+
+def check_unique(cells: Sequence[str], roles: Roles, where: str) -> None:
+    for position in roles.values():
         if position < len(cells) and cells[position] and cells.count(cells[position]) > 1:
             raise InputError(
                 f"{where}: more than one column is called {cells[position]!r}; "

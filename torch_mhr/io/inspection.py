@@ -16,7 +16,7 @@ NUM_EXAMPLES = 5
 
 
 def inspect_kg(data: Any) -> dict[str, Any]:
-    """Counts, hubs, duplicates, unseen entities, leaks and mirrored relations, ready for JSON.
+    """The files read, counts, hubs, duplicates, unseen entities, leaks and mirrors, for JSON.
 
     Args:
         data: Anything that :func:`load_kg` takes.
@@ -39,10 +39,12 @@ def inspect_kg(data: Any) -> dict[str, Any]:
     train = triples.numpy()[:, masks["train"]]
     types = np.bincount(names.entity_types or [], minlength=len(names.type_names or []))
     return {
+        "files": getattr(data, "_files", []),
         "entities": data.num_nodes,
         "relations": data.num_relations,
         "triples": len(distinct),
         "splits": {split: len(own) for split, own in split_keys.items() if has_splits(data)},
+        "false_triples": data.false_triples.size(1) if "false_triples" in data else 0,
         "duplicates": sum(int(masks[split].sum()) - len(own) for split, own in split_keys.items()),
         "self_loops": int((head == tail).sum()),
         "isolated_entities": int((degree == 0).sum()),
@@ -63,6 +65,22 @@ def inspect_kg(data: Any) -> dict[str, Any]:
         },
         "mirrors": _mirrors(data, train, names),
     }
+
+
+def describe_files(data: Data) -> list[str]:
+    """The files and columns that :func:`load_kg` used and ignored, as lines of text."""
+    lines = []
+    for entry in getattr(data, "_files", []):
+        if entry["used_as"] is None:
+            lines.append(f"Ignored {entry['file']}: {entry['notes'][0]}")
+            continue
+        rows = "" if entry["rows"] is None else f", {entry['rows']:,} rows"
+        lines.append(f"Read {entry['file']} as {entry['used_as']}{rows}")
+        columns = [f"{role} = {name}" for role, name in entry["columns"].items()]
+        for title, items in (("columns", columns), ("ignored columns", entry["ignored_columns"])):
+            lines += [f"  {title}: {', '.join(items)}"] if items else []
+        lines += [f"  {note}" for note in entry["notes"]]
+    return lines
 
 
 def _distinct(keys: np.ndarray) -> np.ndarray:

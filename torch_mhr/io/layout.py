@@ -2,6 +2,7 @@
 
 import csv
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,17 +11,24 @@ from typing import NamedTuple
 from torch_mhr.errors import InputError
 from torch_mhr.graph.triples import log
 from torch_mhr.io.columns import (
+    NODES,
     TRIPLES,
     Columns,
+    Roles,
     Schema,
     check_unique,
+    chosen_roles,
     match_header,
     names_columns,
+    word,
 )
+from torch_mhr.io.heading import Heading, check_not_nodes, settled
+from torch_mhr.io.marks import is_mark
 from torch_mhr.io.text import cell_reader, file_kind, read_lines
 
 SAMPLE_LINES = 200
 MAX_TITLE_LINES = 20
+MAX_COMMENT_LINES = 5000  # SSSOM lists its prefixes above the header
 SEPARATORS = "\t,;| "
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
@@ -51,10 +59,8 @@ class ReadOptions:
 class Layout(NamedTuple):
     separator: str
     skip: int  # lines above the data
-    positions: list[int]  # the column of each role
-    width: int | None  # text beyond this column is an error
-    header: list[str] | None
-    guessed: bool  # neither a header nor the user gave the order of the columns
+    limit: int | None  # text beyond this column is unexpected
+    heading: Heading
 
 
 class Row(NamedTuple):
@@ -67,47 +73,65 @@ class Row(NamedTuple):
         return tuple(column for column, cell in enumerate(self.cells) if cell not in ("", '""'))
 
 
-def find_layout(path: Path, schema: Schema, options: ReadOptions) -> Layout | None:
-    """The layout of a file, or None if it holds no rows."""
-    numbered = enumerate(read_lines(path, options.encoding), start=1)
-    sample = list(islice((item for item in numbered if item[1].strip()), SAMPLE_LINES))
+def sample_rows(
+    lines: Iterable[str], path: Path, schema: Schema, options: ReadOptions
+) -> tuple[str, list[Row]]:
+    """The separator of a file, and its first rows."""
+    filled = (item for item in enumerate(lines, start=1) if item[1].strip())
+    sample = list(islice(filled, SAMPLE_LINES))
+    while sample and sample[-1][1].startswith("#") and len(sample) < MAX_COMMENT_LINES:
+        if not (more := list(islice(filled, SAMPLE_LINES))):
+            break
+        sample += more
     separator = options.separator
     if sample and (hint := sample[0][1].strip('"').lower()).startswith("sep=") and len(hint) > 4:
         separator, sample = separator or hint[4], sample[1:]  # Excel's own first line
     separator = separator or _find_separator(path, sample, schema, options)
-    rows = _split(sample, separator)
+    return separator, _split(sample, separator, schema)
+
+
+def find_layout(path: Path, schema: Schema, options: ReadOptions) -> Layout | None:
+    """The layout of a file, or None if it holds no rows."""
+    separator, rows = sample_rows(read_lines(path, options.encoding), path, schema, options)
     if not rows:
         return None
 
-    top, positions = _find_header(rows, schema, options)
-    if positions is None and names_columns(options.columns):
+    top, roles = find_header(rows, schema, options)
+    if roles is None and names_columns(options.columns):
         raise InputError(
             f"{path}, line {rows[0].line}: no header has the columns {options.columns}; "
             f"this line has {rows[0].cells}"
         )
-    if positions is None:
+    if roles is None:
         top = next((i for i, row in enumerate(rows) if not row.is_comment), None)
         if top is None:
             return None
-    has_header = positions is not None or options.header is True
-    _check_title(path, rows[:top], rows[top], schema)
-    first, body = rows[top], rows[top + has_header :]
-    if positions is not None and (options.columns is None or names_columns(options.columns)):
-        check_unique(first.cells, positions, f"{path}, line {first.line}")
+    has_header = roles is not None or options.header is True
+    _check_title(path, rows[:top], rows[top])
+    first, body = rows[top], [row for row in rows[top + has_header :] if not row.is_comment]
+    where = f"{path}, line {first.line}"
+    if roles is not None and (options.columns is None or names_columns(options.columns)):
+        check_unique(first.cells, roles, where)
 
-    guessed = positions is None and options.columns is None
-    width: int | None = len(first.cells)
+    guessed = roles is None and options.columns is None
+    limit: int | None = len(first.cells)
+    width = len(first.cells) if has_header else max(len(row.cells) for row in body)
     if guessed:
-        positions = _guess_positions(path, body or [first], schema)
-        width = width if has_header else max(positions) + 1
-    elif positions is None:
-        positions = [int(item) - 1 for item in options.columns or ()]
-        width = None if separator == "\t" else max(len(first.cells), max(positions) + 1)
-    header = first.cells if has_header else None
-    return Layout(separator, first.line - 1 + has_header, positions, width, header, guessed)
+        if schema is TRIPLES and options.header is not False:
+            check_not_nodes(first.cells, where)
+        roles, used = _guess_roles(path, body or [first], schema)
+        limit = limit if has_header else used
+        width = width if has_header else used
+    elif roles is None:
+        roles = chosen_roles([], options.columns or ()) or {}
+        limit = None if separator == "\t" else max(len(first.cells), max(roles.values()) + 1)
+    heading = Heading(roles, first.cells if has_header else None, width, guessed)
+    sample = [row.cells for row in body if row.cells != heading.header]
+    heading = settled(heading, schema, sample, options.columns is not None)
+    return Layout(separator, first.line - 1 + has_header, limit, heading)
 
 
-def _split(sample: list[tuple[int, str]], separator: str) -> list[Row]:
+def _split(sample: list[tuple[int, str]], separator: str, schema: Schema) -> list[Row]:
     rows = []
     for number, line in sample:
         try:
@@ -116,6 +140,7 @@ def _split(sample: list[tuple[int, str]], separator: str) -> list[Row]:
             continue
         # Prose holds commas but no tabs, so "# 1 Hits" before a tab is a name.
         is_comment = f"{line} ".startswith("# ") and "\t" not in line.strip()
+        is_comment |= line.startswith("#") and len(cells) == 1 < len(schema.roles)
         rows.append(Row(number, [cell.strip() for cell in cells], is_comment))
     return [row for row in rows if row.filled]
 
@@ -123,16 +148,16 @@ def _split(sample: list[tuple[int, str]], separator: str) -> list[Row]:
 def _find_separator(
     path: Path, sample: list[tuple[int, str]], schema: Schema, options: ReadOptions
 ) -> str:
-    tables = {separator: _split(sample, separator) for separator in SEPARATORS}
-    if schema.required == 1:
+    tables = {separator: _split(sample, separator, schema) for separator in SEPARATORS}
+    if len(schema.roles) == 1:
         del tables[" "]
     for separator, rows in tables.items():
-        top, positions = _find_header(rows, schema, options)
+        top, roles = find_header(rows, schema, options)
         if not rows:  # nothing but separators
             return separator
-        if positions is not None and all(len(row.cells) > 1 for row in rows[top : top + 2]):
+        if roles is not None and all(len(row.cells) > 1 for row in rows[top : top + 2]):
             return separator
-    if schema.required == 1:
+    if len(schema.roles) == 1:
         # One name a line may hold commas; only a spreadsheet ends every line with a separator.
         padded = [mark for mark in ",;" if all(line.endswith(mark) for _, line in sample)]
         return padded[0] if padded else "\t"
@@ -148,7 +173,7 @@ def _find_separator(
 
     if share("\t", 2) >= 0.5:
         return "\t"
-    least = max(schema.required, 2)
+    least = max(len(schema.roles), 2)
     best, second = sorted(",;|", key=lambda mark: -share(mark, least))[:2]
     if share(best, least) == share(second, least) >= 0.5:
         raise InputError(
@@ -158,33 +183,52 @@ def _find_separator(
     if share(best, least) >= 0.5:
         return best
     best = max("\t,;|", key=lambda mark: share(mark, 2))
-    return " " if share(best, 2) < 0.5 <= share(" ", least) else best
+    spaced = share(" ", 2 if schema is TRIPLES else least)
+    return " " if share(best, 2) < 0.5 <= spaced else best
 
 
-def _find_header(rows: list[Row], schema: Schema, options: ReadOptions) -> tuple:
+def find_header(rows: list[Row], schema: Schema, options: ReadOptions) -> tuple:
     """The index of the header among ``rows``, and the column of each role; or 0 and None."""
     if options.header is False:
         return 0, None
-    for index, row in enumerate(rows[: MAX_TITLE_LINES + 1]):
-        positions = match_header(row.cells, schema, options.columns)
-        if positions is not None and (options.header or not _is_data(row, rows, schema, options)):
-            return index, positions
-        if len(row.filled) >= schema.required == 1 and index >= 3:
+    titles = 0
+    for index, row in enumerate(rows):
+        roles = match_header(row.cells, schema, options.columns)
+        if roles is not None and not _is_data(index, rows, schema, options):
+            return index, roles
+        titles += not row.is_comment
+        if titles > MAX_TITLE_LINES or (len(schema.roles) == 1 and index >= 3):
             break
     return 0, None
 
 
-def _is_data(row: Row, rows: list[Row], schema: Schema, options: ReadOptions) -> bool:
-    """Whether a row of header words is a triple after all, since others share its relation."""
-    if schema is not TRIPLES or names_columns(options.columns) or len(row.cells) != 3:
+def _is_data(index: int, rows: list[Row], schema: Schema, options: ReadOptions) -> bool:
+    """Whether a row of header words is a triple after all."""
+    if len(schema.roles) < 3 or names_columns(options.columns):
         return False
-    sharing = (other.cells for other in rows if other.cells[1:2] == row.cells[1:2])
-    return any(match_header(cells, schema, None) is None for cells in sharing)
+    cells = rows[index].cells
+    roles = match_header(cells, schema, None) or {}
+    others = [row.cells for row in rows if list(map(word, row.cells)) != list(map(word, cells))]
+    if all(role in roles for role in schema.roles):
+        sharing = (other for other in others if other[1:2] == cells[1:2])
+        is_shared = any(len(match_header(other, schema, None) or ()) < 3 for other in sharing)
+        return len(cells) == 3 and is_shared and not options.header
+    # Two words are thin evidence, so the row must also come first and share no name.
+    width = len(rows[index].filled)
+    if any(len(row.filled) >= width and not row.is_comment for row in rows[:index]):
+        return True
+    named = [roles[role] for role in schema.roles if role in roles]
+    return not options.header and (
+        "?" in cells
+        or all(len(word(cells[column])) <= 2 for column in named)
+        or (len(cells) == 3 and sorted(named) == [0, 2])
+        or not {cell for other in others for cell in other}.isdisjoint(filter(None, cells))
+    )
 
 
-def _check_title(path: Path, above: list[Row], first: Row, schema: Schema) -> None:
+def _check_title(path: Path, above: list[Row], first: Row) -> None:
     for row in above:
-        if len(row.filled) >= max(schema.required, len(first.filled)) and not row.is_comment:
+        if len(row.filled) >= len(first.filled) and not row.is_comment:
             raise InputError(
                 f"{path}, line {row.line}: this could be data, but line {first.line} looks like "
                 "the header; remove one of them, or pass --no-header"
@@ -193,17 +237,30 @@ def _check_title(path: Path, above: list[Row], first: Row, schema: Schema) -> No
         log.info("%s: skipped the title above line %d.", path, first.line)
 
 
-def _guess_positions(path: Path, rows: list[Row], schema: Schema) -> list[int]:
-    shapes = Counter(row.filled for row in rows if len(row.filled) >= schema.required)
-    filled = shapes.most_common(1)[0][0] if shapes else tuple(range(schema.required))
-    if len(filled) > schema.required:
-        row = next(row for row in rows if row.filled == filled)
-        roles = ", ".join(schema.roles[: schema.required])
-        option = ", or choose them with --columns" if schema is TRIPLES else ""
-        raise InputError(
-            f"{path}, line {row.line}: {len(filled)} columns, and no header says which to read; "
-            f"add a header with the words {roles}{option}"
-        )
-    if schema is TRIPLES and file_kind(path) == ".triples":
-        return [filled[0], filled[2], filled[1]]
-    return list(filled)
+def _guess_roles(path: Path, rows: list[Row], schema: Schema) -> tuple[Roles, int]:
+    """The roles by their usual order, and the number of columns that this accounts for."""
+    roles = schema.roles
+    if schema is TRIPLES and 2 * sum(len(row.filled) == 2 for row in rows) > len(rows):
+        # A gap between two names is a missing relation.
+        gapless = all(row.filled[-1] - row.filled[0] == 1 for row in rows if len(row.filled) == 2)
+        roles = ("head", "tail") if gapless else roles
+    elif len(roles) == 3 and file_kind(path) == ".triples":
+        roles = ("head", "tail", "relation")
+    shapes = Counter(row.filled for row in rows if len(row.filled) >= len(roles))
+    filled = shapes.most_common(1)[0][0] if shapes else tuple(range(len(roles)))
+    last = max(shapes, key=len, default=filled)
+    beyond = (cell for row in rows for cell in row.cells[last[-1] :])
+    if len(roles) == 3 and len(last) == 4 and all(map(is_mark, beyond)):
+        filled = last
+    elif len(filled) > len(roles):
+        line = next(row.line for row in rows if row.filled == filled)
+        raise too_wide(f"{path}, line {line}", len(filled), schema)
+    return dict(zip(roles, filled, strict=False)), filled[-1] + 1
+
+
+def too_wide(where: str, width: int, schema: Schema) -> InputError:
+    roles = "id, name, type, description" if schema is NODES else ", ".join(schema.roles)
+    return InputError(
+        f"{where}: {width} columns, and no header says which to read; add a header with the "
+        f"words {roles}" + (", or choose them with --columns" if schema is TRIPLES else "")
+    )

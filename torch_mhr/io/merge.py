@@ -1,7 +1,11 @@
 """Joins graphs that each hold some of the splits into one graph."""
 
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from itertools import filterfalse
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,22 +14,34 @@ from torch_geometric.data import Data
 
 from torch_mhr.errors import InputError
 from torch_mhr.graph.lookup import canonical
-from torch_mhr.graph.triples import all_triples, from_splits, has_splits, split_triples
+from torch_mhr.graph.triples import (
+    all_triples,
+    from_splits,
+    from_triples,
+    has_splits,
+    split_triples,
+    triple_keys,
+)
 from torch_mhr.graph.vocabulary import Vocabulary
-from torch_mhr.io.table import Numbering
+from torch_mhr.io.table import Numbering, Table
 
+UNTYPED = "untyped"
 NAMING = (
-    *("node_names", "node_labels", "node_type", "node_type_names", "local_id"),
-    *("relation_names", "relation_labels", "inverse_names"),
+    *("node_names", "node_type", "node_type_names", "local_id"),
+    *("relation_names", "inverse_names"),
 )
 
 
-class Part(NamedTuple):
+@dataclass
+class Part:
     """A graph, the splits to take from it, and what to call it in an error."""
 
     graph: Data
     splits: tuple[str, ...]
     where: str
+    false: dict[str, Data] = field(default_factory=dict)  # by split: rows that are marked false
+    table: Table | None = None
+    report: dict[str, Any] | None = None
 
     def triples(self, split: str) -> Tensor:
         if has_splits(self.graph):
@@ -33,28 +49,96 @@ class Part(NamedTuple):
         return all_triples(self.graph)
 
 
-def merge(parts: list[Part]) -> Data:
+def merge(parts: list[Part], masked: bool) -> Data:
     """The first part keeps its ids; names that it lacks are numbered after them, in order."""
-    base = parts[0].graph
+    filled = [part for part in parts if part.graph.edge_type.numel()]
+    base = filled[0].graph
     device = base.edge_index.device
-    filled = [parts[0], *(part for part in parts[1:] if part.graph.edge_type.numel())]
     naming = {key: base[key] for key in NAMING if key in base}
+    for part in filled[1:]:
+        part.graph = _typed_like(base, part.graph)
     nodes = _join_entities(filled, naming)
     relations = _join_relations(filled, naming)
 
-    splits = {}
+    pieces = defaultdict(list)
     for part, node, relation in zip(filled, nodes, relations, strict=True):
         maps = [torch.from_numpy(ids).long().to(device) for ids in (node, relation, node)]
         for split in part.splits:
             rows = zip(maps, part.triples(split).to(device), strict=True)
-            splits[split] = torch.stack([ids[row] for ids, row in rows])
-    return from_splits(
-        splits,
-        num_nodes=max(int(ids.max(initial=-1)) for ids in nodes) + 1,
-        num_relations=max(int(ids.max(initial=-1)) for ids in relations) + 1,
-        **naming,
-        **{key: base[key] for split in parts[0].splits if (key := f"{split}_neg") in base},
-    )
+            pieces[split].append(torch.stack([ids[row] for ids, row in rows]))
+    splits = {split: torch.cat(triples, dim=1) for split, triples in pieces.items()}
+    for split in filled[0].splits:
+        if f"{split}_neg" in base and len(pieces[split]) == 1:
+            naming[f"{split}_neg"] = base[f"{split}_neg"]
+    naming["num_nodes"] = max(int(ids.max(initial=-1)) for ids in nodes) + 1
+    naming["num_relations"] = max(int(ids.max(initial=-1)) for ids in relations) + 1
+    data = from_splits(splits, **naming) if masked else from_triples(splits["train"], **naming)
+    _join_labels(data, filled, nodes, "node_labels", Vocabulary.entity_label)
+    _join_labels(data, filled, relations, "relation_labels", Vocabulary.relation_label)
+    return data
+
+
+def _typed_like(base: Data, graph: Data) -> Data:
+    """An untyped ``graph`` takes the types of ``base``, if each id there has only one."""
+    if "node_type" not in base or "node_type" in graph or "node_names" not in base:
+        return graph
+    kinds = dict(zip(base.node_names, base.node_type.tolist(), strict=True))
+    if len(kinds) < base.num_nodes or "node_names" not in graph:
+        return graph
+    graph = copy.copy(graph)
+    graph.node_type_names = [*base.node_type_names, UNTYPED]
+    unknown = len(base.node_type_names)
+    graph.node_type = torch.tensor([kinds.get(name, unknown) for name in graph.node_names])
+    return graph
+
+
+def _join_labels(
+    data: Data, parts: list[Part], maps: list[np.ndarray], key: str, label: Callable
+) -> None:
+    """Each display name comes from the first part that has one."""
+    if not any(key in part.graph for part in parts):
+        return
+    size = data.num_nodes if key == "node_labels" else data.num_relations
+    names = Vocabulary.from_data(data)
+    plain = [label(names, index) for index in range(size)]
+    data[key] = labels = list(plain)
+    for part, ids in zip(parts[::-1], maps[::-1], strict=True):
+        for index, text in zip(ids.tolist(), getattr(part.graph, key, ()), strict=False):
+            if text != plain[index]:
+                labels[index] = text
+
+
+def named_like(data: Data, triples: Tensor) -> Data:
+    """Other ``[3, n]`` triples as a graph with the names of ``data``."""
+    keys = (*NAMING, "num_nodes", "num_relations")
+    return from_triples(triples, **{key: data[key] for key in keys if key in data})
+
+
+def located(data: Data, graphs: list[Data]) -> list[Tensor]:
+    """The ``[3, n]`` triples of each graph under the ids of ``data``; -1 for a name it lacks."""
+
+    def keys(graph: Data) -> list[Iterable[str]]:
+        names = Vocabulary.from_data(_typed_like(data, graph))
+        relations = (str(names.relation_id(index)) for index in range(graph.num_relations))
+        return [map(canonical, names.entity_keys()), map(canonical, relations)]
+
+    tables = [{key: at for at, key in enumerate(own)} for own in keys(data)] if graphs else []
+    found = []
+    for graph in graphs:
+        node, relation = (
+            torch.tensor([table.get(key, -1) for key in own], dtype=torch.long)
+            for table, own in zip(tables, keys(graph), strict=True)
+        )
+        head, kind, tail = all_triples(graph).cpu()
+        found.append(torch.stack([node[head], relation[kind], node[tail]]))
+    return found
+
+
+def are_stated(data: Data, triples: Tensor) -> Tensor:
+    """``[n]``: whether each triple from :func:`located` is an edge of ``data``."""
+    sizes = data.num_nodes, data.num_relations
+    found = np.isin(triple_keys(triples, *sizes), triple_keys(all_triples(data), *sizes))
+    return torch.from_numpy(found) & (triples >= 0).all(dim=0)
 
 
 def _join_entities(parts: list[Part], naming: dict[str, Any]) -> list[np.ndarray]:
@@ -74,8 +158,6 @@ def _join_entities(parts: list[Part], naming: dict[str, Any]) -> list[np.ndarray
     new = [(vocabularies[part], index) for part, index in added]
     naming["node_names"] = (vocabularies[0].entity_names or []) + [v.entity_id(i) for v, i in new]
     naming.pop("local_id", None)
-    if "node_labels" in naming:
-        naming["node_labels"] = naming["node_labels"] + [v.entity_label(i) for v, i in new]
     if "node_type" in naming:
         types = Numbering()
         types.codes(naming["node_type_names"])
@@ -97,9 +179,8 @@ def _join_relations(parts: list[Part], naming: dict[str, Any]) -> list[np.ndarra
             f"{folded[0]!r} is an inverse relation in {parts[0].where}; "
             "state the triples of the other splits in the forward direction"
         )
-    for key, extra in (("relation_names", new), ("relation_labels", list(map(str, new)))):
-        if key in naming:
-            naming[key] = naming[key] + extra
+    if "relation_names" in naming:
+        naming["relation_names"] = naming["relation_names"] + new
     return maps
 
 

@@ -5,10 +5,8 @@ prompt on standard input and unpickle without limits.
 """
 
 import importlib.util
-import pickle
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +17,7 @@ from torch_geometric.data import Data
 from torch_mhr.errors import InputError
 from torch_mhr.graph.triples import checked_count, checked_ids, from_splits, validated
 from torch_mhr.io.download import download, has_files, staged
+from torch_mhr.io.pickles import load_arrays
 from torch_mhr.io.pyg import typed_nodes
 from torch_mhr.io.text import opened
 
@@ -83,31 +82,31 @@ def read_ogb(folder: Path) -> Data:
 
     splits = {}
     files = min(folder.glob("split/*/*.pt")).parent
-    joined = _load(files / "split_dict.pt") if (files / "split_dict.pt").exists() else None
+    joined = load_arrays(files / "split_dict.pt") if (files / "split_dict.pt").exists() else None
     for split, stem in SPLIT_FILES.items():
         path = files / f"{stem}.pt"
-        content = joined[stem] if joined else _load(path)
+        content = joined[stem] if joined else load_arrays(path)
         if not isinstance(content, dict) or not {"head", "relation", "tail"} <= content.keys():
             raise InputError(f"{path} holds no triples; OGB's knowledge graphs are {OGB_NAMES}")
         relation = checked_ids(torch.as_tensor(content["relation"]), f"{path}: relation", "n")
-        head, tail = (_ids(content, key, sizes, path, len(relation)) for key in ("head", "tail"))
-        splits[split] = torch.stack([head.long(), relation, tail.long()])
+        size = len(relation)
+        head, tail = (_ids(content, key, sizes, path, size) for key in ("head", "tail"))
+        splits[split] = torch.stack([head, relation, tail])
         if "tail_neg" in content:
-            attributes[f"{split}_neg"] = torch.stack(
-                [
-                    _ids(content, f"{end}_neg", sizes, path, len(head), "K")
-                    for end in ("tail", "head")
-                ]
-            )
+            # As int32, and one end at a time, since ogbl-wikikg2 has a billion negatives.
+            negatives = torch.empty(2, *np.shape(content["tail_neg"]), dtype=torch.int32)
+            for row, key in zip(negatives, ("tail_neg", "head_neg"), strict=True):
+                row.copy_(_ids(content, key, sizes, path, size, row.size(-1)))
+            attributes[f"{split}_neg"] = negatives
     return validated(from_splits(splits, **attributes), str(folder))
 
 
 def _ids(content: dict, key: str, sizes: dict[str, int], path: Path, *shape: int | str) -> Tensor:
-    """Global ids, as int32 since ogbl-wikikg2 has a billion negatives. Takes ``key`` out."""
+    """Global ids. Takes ``key`` out of ``content``, to free its memory."""
     ids = checked_ids(torch.as_tensor(content.pop(key, ())), f"{path}: {key}", *shape)
     checked_count(ids, f"{path}: {key}", max(sizes.values()), "the number of entities")
     if "" in sizes:
-        return ids.int()
+        return ids
     kinds = np.asarray(content.get(f"{key[:4]}_type", ()), dtype=object)
     kind = torch.from_numpy(pd.Index(list(sizes)).get_indexer(kinds))
     if len(kind) != len(ids) or (kind < 0).any():
@@ -116,24 +115,7 @@ def _ids(content: dict, key: str, sizes: dict[str, int], path: Path, *shape: int
     kind = kind.view(-1, *[1] * (ids.dim() - 1))
     if (ids >= counts[kind]).any():
         raise InputError(f"{path}: {key} holds an id beyond the entities of its type")
-    return ids.int() + (counts.cumsum(0) - counts).int()[kind]
-
-
-def _load(path: Path) -> Any:
-    """Unpickle tensors and NumPy arrays, and nothing else."""
-    rebuilders = [np.empty(0).__reduce__()[0], np.int64(0).__reduce__()[0]]
-    allowed: list[Any] = [np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "bhilqBHILQUO")]
-    for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
-        allowed += [(function, f"{module}.{function.__name__}") for function in rebuilders]  # type: ignore[union-attr]
-    # Leaving the block would also forget what the user had allowed before it.
-    allowed = [item for item in allowed if item not in torch.serialization.get_safe_globals()]
-    with opened(path, "rb") as file, torch.serialization.safe_globals(allowed):
-        try:
-            return torch.load(file, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, IndexError, KeyError):
-            raise InputError(
-                f"cannot read {path}: it is damaged, or holds objects that are not safe to load"
-            ) from None
+    return ids + (counts.cumsum(0) - counts)[kind]
 
 
 def _read_csv(path: Path) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.utils import is_undirected
 
 from torch_mhr.errors import InputError
 from torch_mhr.graph.triples import (
@@ -21,21 +22,48 @@ from torch_mhr.graph.triples import (
     validated,
 )
 
-LABELLED = ("edge_label_index", "pos_edge_label_index")
+
+def _label_key(store: Any) -> str | None:
+    """The ``key`` under which ``RandomLinkSplit`` left its labels, beside ``<key>_index``."""
+    named = [name.removesuffix("_index") for name in store.to_dict() if name.endswith("_index")]
+    keys = (key for key in named if key in store or key.endswith("edge_label"))
+    return next((key for key in keys if not key.startswith("neg_")), None)
 
 
 def from_data(source: Data, argument: str) -> Data:
     if "edge_type" not in source and "edge_reltype" in source:
         raise InputError(f"{argument} is an OGB graph without its splits; pass the dataset itself")
-    if any(key in source for key in LABELLED) and argument in ("val", "test"):
+    if _label_key(source) and argument in ("val", "test"):
         raise InputError(
             f"{argument} comes from RandomLinkSplit, which drops the relations of held-out edges; "
             "mark the splits with train_mask, val_mask and test_mask instead"
         )
     if "train_edge_index" in source:
         return _from_split_attributes(source, argument)
+    _check_not_summed(source, argument)
     data = validated(source, argument)
     return _fold_odd_relations(data, argument) if "train_idx" in source else data
+
+
+def _check_not_summed(source: Data, argument: str) -> None:
+    """``ToUndirected`` leaves each pair once, sorted and mirrored, with its relations added up."""
+    stated = source.to_dict()
+    ends, kinds = stated.get("edge_index"), stated.get("edge_type")
+    if not (isinstance(ends, Tensor) and isinstance(kinds, Tensor) and kinds.numel()):
+        return
+    if ends.shape != (2, *kinds.shape) or not (_pairs(ends.long()).diff() > 0).all():
+        return
+    if not is_undirected(ends.long().clamp(min=0), kinds):
+        return
+    count = stated.get("num_relations") or len(stated.get("relation_names", ()))
+    cause = "ToUndirected, which adds up the relation ids of edges that join the same pair"
+    advice = "pass the graph from before it, as the walker adds inverse edges itself"
+    used = len(kinds.unique())
+    if (kinds.max() >= count) if count else (1 < used <= kinds.max()):
+        also = "" if count else " (if edge_type is right, set num_relations)"
+        raise InputError(f"{argument}.edge_type seems to have been through {cause}; {advice}{also}")
+    if not count and kinds.max() > 0:
+        log.warning("If %s has been through %s, %s.", argument, cause, advice)
 
 
 def _from_split_attributes(source: Data, argument: str) -> Data:
@@ -157,13 +185,13 @@ def _stated_edges(source: HeteroData, kind: tuple[str, str, str], argument: str)
     """
     store = source[kind]
     edges = store.edge_index.long()
-    key = next((key for key in LABELLED if key in store), None)
+    key = _label_key(store)
     if key is None:
-        was_split = any(key in other for other in source.edge_stores for key in LABELLED)
+        was_split = any(map(_label_key, source.edge_stores))
         return edges[:, :0] if was_split and argument in ("val", "test") else edges
-    labelled = checked_ids(store[key], f"{argument}[{kind}].{key}", 2, "n")
-    if key == "edge_label_index" and "edge_label" in store:
-        labelled = labelled[:, store.edge_label > 0]
+    labelled = checked_ids(store[f"{key}_index"], f"{argument}[{kind}].{key}_index", 2, "n")
+    if key in store and not key.startswith("pos_"):
+        labelled = labelled[:, store[key] > 0]
     if argument in ("val", "test"):
         return labelled
     if argument != "train":

@@ -2,13 +2,15 @@
 
 import csv
 import gzip
+import io
 import operator
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from torch_mhr.errors import InputError
 MAX_LINE = 100_000
 BLOCK = 1 << 20
 ROWS_AT_ONCE = 4000
+# Graphs shrink to a thirtieth or so; gzip can reach a thousandth.
+MAX_EXPANSION, ALWAYS_EXPANDED = 200, 8 << 20
 
 
 class Rows(NamedTuple):
@@ -32,13 +36,32 @@ def file_kind(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def file_stem(path: Path) -> str:
+    return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
+
+
+class _BoundedGzip(gzip.GzipFile):
+    def read(self, size: int | None = -1) -> bytes:
+        return self._checked(super().read(size))
+
+    def read1(self, size: int = -1) -> bytes:
+        return self._checked(super().read1(size))
+
+    def _checked(self, content: bytes) -> bytes:
+        if self.tell() > ALWAYS_EXPANDED + MAX_EXPANSION * cast(IO, self.fileobj).tell():
+            raise OSError(
+                f"it expands to over {MAX_EXPANSION} times its size; if that is right, unpack it"
+            )
+        return content
+
+
 @contextmanager
 def opened(path: Path, mode: str, **options: Any) -> Iterator[IO[Any]]:
     """Open a plain or gzipped file; failures while it is open become errors that name it."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    opener: Any = _BoundedGzip if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, mode, **options) as file:
-            yield file
+        with opener(path, "rb") as file:
+            yield file if mode == "rb" else io.TextIOWrapper(file, **options)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
 
