@@ -1,5 +1,6 @@
 """Downloads, from a server on this machine."""
 
+import hashlib
 import shutil
 import sys
 import threading
@@ -7,12 +8,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.io.helpers import TRIPLES, as_text, named
+from tests.io.helpers import TRIPLES, as_text, named, write
 from tests.io.ogb_folders import make_biokg
 from torch_mhr import datasets
 from torch_mhr.data import load_kg
 from torch_mhr.errors import InputError
-from torch_mhr.io import catalog, ogb
+from torch_mhr.io import catalog, download, ogb
 
 OPENKE = {
     "entity2id.txt": "3\na\t0\nb\t1\nc\t2\n",
@@ -24,7 +25,7 @@ OPENKE = {
 
 
 @pytest.fixture
-def served(monkeypatch):
+def served(monkeypatch, tmp_path_factory):
     """The served files by their last name; a name in ``served["cut"]`` arrives cut short."""
     files = {"cut": [], "valid.txt": as_text(TRIPLES[:1]), "test.txt": "c\tr\tb\n", **OPENKE}
     files["train.txt"] = as_text(TRIPLES)
@@ -49,6 +50,16 @@ def served(monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(catalog, "HOST", host)
         monkeypatch.setattr(ogb, "published", lambda name: (f"{host}/biokg.zip", "biokg"))
+        sums = [
+            (
+                f"{host}/{address}",
+                hashlib.sha256(files[address.split("/")[-1]].encode()).hexdigest(),
+            )
+            for addresses in catalog.FILES.values()
+            for address in addresses.values()
+        ]
+        listing = write(tmp_path_factory.mktemp("sums") / "sums.txt", sums)
+        monkeypatch.setattr(download, "CHECKSUMS", listing)
         yield files
         server.shutdown()
 
@@ -80,7 +91,7 @@ def test_transforms_apply(served, tmp_path):
     ("fault", "message"),
     [
         (lambda files: files.pop("test.txt"), "404"),
-        (lambda files: files["cut"].append("test.txt"), "ended after"),
+        (lambda files: files["cut"].append("test.txt"), "IncompleteRead"),
         (lambda files: files.update({"test.txt": "<html>Sign in</html>"}), "damaged"),
     ],
 )
@@ -91,6 +102,12 @@ def test_a_failed_download_leaves_nothing(served, tmp_path, fault, message):
     assert list((tmp_path / "UMLS").iterdir()) == []
     served.update({"test.txt": "c\tr\tb\n", "cut": []})
     assert named(datasets.UMLS(tmp_path)[0], "test") == [("c", "r", "b")]
+
+
+def test_every_file_of_the_catalogue_has_a_checksum():
+    known = dict(map(str.split, download.CHECKSUMS.read_text().splitlines()))
+    addresses = [address for files in catalog.FILES.values() for address in files.values()]
+    assert list(known) == [f"{catalog.HOST}/{address}" for address in addresses]
 
 
 def test_ogb_downloads(served, tmp_path):

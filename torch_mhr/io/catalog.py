@@ -4,11 +4,7 @@ from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
-from torch_mhr.errors import InputError
 from torch_mhr.io.download import download, download_root, has_files, staged
-from torch_mhr.io.edges import read_edges
-from torch_mhr.io.folders import find_files
-from torch_mhr.io.layout import ReadOptions
 from torch_mhr.io.ogb import OGB_NAMES, ogb_folder
 
 HOST = "https://raw.githubusercontent.com"
@@ -60,17 +56,4 @@ def fetch(name: str, root: str | PathLike | None) -> tuple[Path, Path | None]:
         with staged(folder) as scratch:
             for file, address in FILES[name].items():
                 download(f"{HOST}/{address}", scratch / file)
-            _check_download(name, scratch)
     return folder, None
-
-
-def _check_download(name: str, folder: Path) -> None:
-    """A proxy's error page must not be kept as the dataset."""
-    try:
-        options = ReadOptions(separator="\t")
-        splits = [paths[0] for paths in find_files(folder, options).edges.values()]
-        for path in [*splits, *folder.glob(NELL_SUBSET_FILE)]:
-            if not read_edges(path, name, "train", options).graph.num_relations:
-                raise InputError(f"{path.name} is empty")
-    except InputError as error:
-        raise InputError(f"the download of {name} is damaged and was discarded: {error}") from None

@@ -1,18 +1,15 @@
 """Downloads that either finish or leave nothing behind."""
 
-import http.client
 import os
-import shutil
 import tempfile
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from torch_mhr.errors import InputError
-from torch_mhr.graph.triples import log
 
 TIMEOUT_SECONDS = 60
+CHECKSUMS = Path(__file__).with_name("checksums.txt")  # an address and its SHA-256 on each line
 
 
 def download_root(root: str | os.PathLike | None) -> Path:
@@ -43,12 +40,16 @@ def staged(target: Path) -> Iterator[Path]:
 
 
 def download(url: str, path: Path) -> None:
-    log.info("Downloading %s", url)
+    import pooch  # here, as importing it takes a moment that most loads need not spend
+
+    known = dict(map(str.split, CHECKSUMS.read_text(encoding="utf-8").splitlines()))
+    store = pooch.Pooch(path.parent, "", {path.name: known.get(url)}, {path.name: url})
     try:
-        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as reply, path.open("wb") as file:
-            shutil.copyfileobj(reply, file)
-            size = int(reply.headers.get("Content-Length", file.tell()))
-            if file.tell() != size:
-                raise OSError(f"it ended after {file.tell():,} of {size:,} bytes")
-    except (OSError, http.client.HTTPException) as error:
+        store.fetch(
+            path.name, downloader=pooch.HTTPDownloader(False, 1 << 20, timeout=TIMEOUT_SECONDS)
+        )
+    except OSError as error:
         raise InputError(f"cannot download {url}: {error}") from None
+    except ValueError:
+        raise InputError(f"{url} arrived damaged and was discarded: wrong checksum") from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # pooch ignores the umask
