@@ -91,7 +91,7 @@ def fit(
     from torch_mhr import Reasoner, load_kg
     from torch_mhr.io.inspection import describe_files
     from torch_mhr.optim.distributed import rank
-    from torch_mhr.optim.journal import CHECKPOINT
+    from torch_mhr.run_folder import CHECKPOINT
     from torch_mhr.settings import FitSettings
 
     settings: dict[str, Any] = {
