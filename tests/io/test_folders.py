@@ -130,6 +130,7 @@ def test_the_advice_on_other_triples_works(folder):
 def test_the_report_lists_every_file(folder):
     write(folder / "sample.txt", TRAIN[:2])
     write(folder / "notes.txt", "Made in May, by hand.\nAsk before you use it.\n")
+    write(folder / "stat.txt", [(9, 4, 0)])
     write(folder / "entities.dict", [(0, "Boone"), (1, "Cary")])
     write(folder / "scores.csv", "epoch,loss,mrr\n1,0.5,0.2\n2,0.4,0.3\n")
     write(folder / "text.tsv", [(f"e{i}", f"name {i}", f"about {i}") for i in range(20)])
@@ -138,7 +139,7 @@ def test_the_report_lists_every_file(folder):
         **{"train.txt": "train", "valid.txt": "valid", "test.txt": "test"},
         "sample.txt": "its triples all lie in the splits",
         **dict.fromkeys(
-            ["notes.txt", "entities.dict", "scores.csv", "text.tsv"],
+            ["notes.txt", "stat.txt", "entities.dict", "scores.csv", "text.tsv"],
             "it does not look like triples",
         ),
     }

@@ -156,8 +156,6 @@ def following_advice(source):
 def test_advice_leads_to_the_graph(tmp_path, form):
     for seed in SEEDS:
         facts, _ = draw(seed, relations=2)
-        if seed % 2 and len({name for row in facts for name in row[::2]}) <= 12:
-            continue  # six tails and two relations cannot be told apart by their number
         assert named(following_advice(MISLEADING[form](tmp_path, facts, []))) == facts, seed
 
 
@@ -167,6 +165,22 @@ def test_advice_on_weights_leads_to_one_relation(tmp_path, weight):
     rows = [(f"u{h}", f"i{t}", weight(i)) for i, (h, _, t) in enumerate(facts)]
     data = following_advice(write(tmp_path / "rel_0.tsv", rows))
     assert named(data) == [(f"u{h}", r, f"i{t}") for h, r, t in facts]
+
+
+def test_advice_on_weights_under_an_unknown_header(tmp_path):
+    facts = [(f"P{h}", r, f"P{t}") for h, r, t in draw(1, relations=1)[0]]
+    rows = [(h, t, 150 + i) for i, (h, _, t) in enumerate(facts)]
+    path = write(tmp_path / "rel_0.txt", [("protein1", "protein2", "combined"), *rows])
+    with pytest.raises(InputError, match="pass --columns 1,-,2 --header if"):
+        load_kg(path)
+    assert named(load_kg(path, columns="1,-,2", header=True)) == facts
+
+
+def test_a_relation_may_be_called_directed(tmp_path):
+    rows = [(f"p{i}", "directed", f"f{i}") for i in range(300)] + [("p0", "wrote", "f1")]
+    path = write(tmp_path / "a.csv", [("from", "rel", "to", "label"), *((*r, "x") for r in rows)])
+    assert named(load_kg(path)) == rows
+    assert named(following_advice(write(path, [("from", "type", "to"), *rows]))) == rows
 
 
 def test_advice_keeps_types_and_marks(tmp_path):
@@ -188,6 +202,11 @@ def test_no_option_is_advised_that_would_misread_another_file(tmp_path):
         with pytest.raises(InputError, match=advice) as refusal:
             load_kg([right, write(tmp_path / "b.tsv", rows)])
         assert "--" not in str(refusal.value)
+
+
+def test_a_few_entities_may_have_many_relations():
+    rows = [(who, f"trait{i}", f"{who}'s {i}") for who in ("Ann", "Bo", "Cy") for i in range(12)]
+    assert named(load_kg(rows)) == rows
 
 
 def test_lists_of_names_are_not_graphs(tmp_path):

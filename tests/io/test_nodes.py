@@ -52,6 +52,14 @@ def test_ids_that_two_types_share(tmp_path):
     assert load_kg(typed, nodes=neo4j).node_labels == ["b:1", "Ann"]
 
 
+def test_a_chosen_table_adds_to_the_folders_names(tmp_path):
+    write(tmp_path / "train.txt", EDGES)
+    write(tmp_path / "names.tsv", [("d1", "ASA"), ("d2", "Ibuprofen")])
+    row = '{"id": "d1", "name": "Aspirin", "category": ["drug", "thing"]}'
+    data = load_kg(tmp_path, nodes=write(tmp_path / "nodes.jsonl", row))
+    assert (data.node_labels, types(data)[0]) == (["Aspirin", "x1", "Ibuprofen"], "drug")
+
+
 def test_several_node_tables_need_a_choice(tmp_path, caplog):
     write(tmp_path / "train.txt", EDGES)
     paths = [write(tmp_path / name, NODES) for name in ("a.tsv", "b.tsv")]

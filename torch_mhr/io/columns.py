@@ -23,7 +23,7 @@ END_WORDS = [
 ]
 SURE_RELATION_WORDS = ["relation", "predicate", "relationship", "rel", "pred", "metaedge"]
 RELATION_WORDS = [*SURE_RELATION_WORDS, "edge", "property", "interaction"]
-VAGUE_RELATION_WORDS = ["type", "label", "r", "p"]
+VAGUE_RELATION_WORDS = ["type", "label", "r", "p", "kind"]
 ID_ENDINGS = ("", "id", "entity", "node", "nodeid", "name", "label")
 ID_WORDS = ["id", "entityid", "nodeid", "identifier", "entity", "node"]
 LABEL_WORDS = ["displayname", "name", "label", "entityname", "nodename", "title"]

@@ -8,6 +8,7 @@ from torch_geometric.data import Data
 from torch_mhr.errors import InputError
 from torch_mhr.graph.triples import all_triples, degrees
 from torch_mhr.io.columns import TRIPLES, is_header_word
+from torch_mhr.io.heading import are_directions
 from torch_mhr.io.layout import too_wide
 from torch_mhr.io.marks import NUMBER, are_fractions, is_mark
 from torch_mhr.io.merge import Part, located, named_like
@@ -19,6 +20,7 @@ HEADERS = {
     "1,3,2": "head, tail, relation",
     "2,1,3": "relation, head, tail",
     "1,-,2": "head, tail, weight",
+    "1,-,2 --header": "head, tail, weight",
     "1,-,3": "head, weight, tail",
 }
 Problem = tuple[str, dict[str, str]]  # what is odd; and for each value of columns, when it is right
@@ -90,6 +92,13 @@ def _problem(graph: Data, table: Table, alone: bool) -> Problem | None:
         return None
     if table.heading.roles["relation"] == 2:
         return None  # a .triples file has an order of its own
+    # One word above a column of numbers is a header in unknown words.
+    top = graph.node_names[graph.edge_index[1, 0]]
+    below = tails - {top}
+    worded = table.first_line and not NUMBER.fullmatch(top) and len(below) > 1
+    amounts = are_fractions(below) or not any(map(NUMBER.fullmatch, heads))
+    if worded and amounts and all(map(NUMBER.fullmatch, below)) and _is_apart(graph):
+        return f"{top!r} stands above numbers", {"1,-,2 --header": "they are weights or marks"}
     if are_fractions(tails) and not are_fractions(heads):
         return "column 3 holds numbers, not entities", {"1,-,2": "they are weights"}
     if are_fractions(relations):
@@ -106,9 +115,12 @@ def _problem(graph: Data, table: Table, alone: bool) -> Problem | None:
     for few, other, column, fix in ((tails, heads, 3, "1,3,2"), (heads, tails, 1, "2,1,3")):
         shared, apart = _mostly_in(relations, other), few.isdisjoint(other)
         named = not all(map(NUMBER.fullmatch, relations))
-        if (
-            count > 2 * len(few) and (shared or (apart and count >= FEW and len(other) > len(few)))
-        ) or (shared and apart and named and count > 2):
+        # A few heads may well have many properties, but then their values seldom repeat.
+        repeated = count > 2 * len(few) and 2 * len(other) <= graph.num_edges
+        crowded = count > max(len(few), 4) and len(other) > len(few) and (column == 3 or repeated)
+        if (apart and crowded) or (
+            shared and (count > 2 * len(few) or (apart and named and count > 2))
+        ):
             fixes = {fix: f"column {column} holds the relations"}
             if column == 3 and all(map(NUMBER.fullmatch, few)):
                 fixes["1,-,2"] = "its numbers are weights or marks"
@@ -134,10 +146,11 @@ def _check_relation_column(part: Part, table: Table, one_relation: bool) -> None
     better = [
         column
         for column in heading.rivals
-        if column not in heading.roles.values()
         for values in [set(table.spare[column]) - {""}]
         if 1 < len(values) <= max(FEW, len(table.codes) / 2)
-        and not (are_fractions(values) or all(map(is_mark, values)) and part.false)
+        and not (are_fractions(values) or are_directions(values))
+        and not (all(map(is_mark, values)) and part.false)
+        and not (own is not None and all(is_mark(v) or NUMBER.fullmatch(v) for v in values))
     ]
     fixes = [f"{heading.option(at)} if {heading.name(at)!r} holds the relations" for at in better]
     if own is None:
@@ -188,7 +201,7 @@ def _check_alike(part: Part, table: Table, first: Part, model: Table) -> None:
 
 def check_first_rows(data: Data, parts: list[Part]) -> None:
     """A first row whose names occur nowhere else may be a header in unknown words."""
-    unsure = [part for part in parts if part.table and part.table.first_line and _is_apart(part)]
+    unsure = [p for p in parts if p.table and p.table.first_line and _is_apart(p.graph)]
     if not unsure:
         return
     rows = [named_like(part.graph, all_triples(part.graph)[:, :1]) for part in unsure]
@@ -222,6 +235,7 @@ def check_first_rows(data: Data, parts: list[Part]) -> None:
             )
 
 
-def _is_apart(part: Part) -> bool:
-    ends = part.graph.edge_index
+def _is_apart(graph: Data) -> bool:
+    """Whether no other edge touches the first, whose ends have the lowest ids."""
+    ends = graph.edge_index
     return ends.size(1) > 0 and bool((ends[:, 1:] > ends[:, 0].max()).all())

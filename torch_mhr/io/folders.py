@@ -14,7 +14,7 @@ from torch_mhr.io.text import file_kind, file_stem
 
 TABLES = (".txt", ".tsv", ".tab", ".csv", ".triples", *PARQUET, *RDF_FORMATS)
 # A split is looked for among these kinds in turn: LibKGE keeps train.txt beside train.del.
-KINDS = (("", *TABLES), (".del", *JSON_LINES), OTHER_TABLES)
+KINDS = (("", *TABLES), (".del", ".sif", ".kg", ".edgelist", *JSON_LINES), OTHER_TABLES)
 STEMS = {"train": "train|training", "val": "valid|val|dev|validation", "test": "test|testing"}
 # Tried in turn, so that train.txt wins over train2id.txt, and that over my_train.txt.
 PATTERNS = ("({})", "({})2id", r"(.+[ _.-])?({})([ _.-]?(set|data|triples|pos|positives?))?")
@@ -86,10 +86,11 @@ def find_files(folder: Path, options: ReadOptions, replaced: Collection[str] = (
             return find_files(folder / "raw", options, replaced)
         if len(graphs) != 1:
             held = ", ".join(path.name for path in entries[:10]) or "no files"
+            advice = ". Pass each file of the graph, and held-out ones as --valid and --test"
             kind = InputError if graphs or found.edges else NoGraphError
             raise kind(
                 f"{folder} has no training file such as train.txt, train.tsv or train.csv; it "
-                f"holds {held}" + ". To read several files as one graph, pass each" * bool(graphs)
+                f"holds {held}" + advice * bool(graphs)
             )
         found.edges["train" if found.edges else None] = graphs
     used = [*(path for paths in found.edges.values() for path in paths), *found.false.values()]

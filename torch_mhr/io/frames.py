@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like, is_numeric_dtype
 from torch import Tensor
 
 from torch_mhr.errors import InputError
@@ -79,7 +80,9 @@ def as_frame(rows: Any, where: str) -> pd.DataFrame:
         if rows.ndim != 2 or rows.shape[1] > max(len(rows), 5):
             raise InputError(f"{where} must have one row a triple, not shape {list(rows.shape)}")
         frame = pd.DataFrame(rows.detach().cpu().numpy() if isinstance(rows, Tensor) else rows)
-    elif any(all(isinstance(row, kind) for row in rows) for kind in (dict, (tuple, list))):
+    elif any(
+        all(isinstance(row, kind) for row in rows) for kind in (dict, (tuple, list, np.ndarray))
+    ):
         frame = pd.DataFrame(list(rows), dtype=object)
     else:
         raise InputError(f"{where}: every row must be (head, relation, tail), or every row a dict")
@@ -127,8 +130,11 @@ def _frame_table(frame: pd.DataFrame, where: str, schema: Schema, options: ReadO
     heading = _heading(frame, where, schema, options)
     numbering, picked = Numbering(), []
     for role, position in heading.roles.items():
+        column = frame.iloc[:, position]
+        if role == "type":  # KGX lists a node's categories, of which the first is used
+            column = column.map(lambda v: next(iter(v), None) if is_list_like(v) else v)
         try:
-            codes, values = _factorized(frame.iloc[:, position])
+            codes, values = _factorized(column)
             shown = str if role.endswith("name") else _as_id
             texts = [*(shown(value).strip() for value in values), ""]  # a gap has the code -1
         except TypeError as error:
@@ -137,7 +143,7 @@ def _frame_table(frame: pd.DataFrame, where: str, schema: Schema, options: ReadO
             raise InputError(f"{where}, {heading.name(position)!r}: {error}{hint}") from None
         picked.append(numbering.codes(texts)[codes])
     table = Table(*distinct(np.stack(picked, axis=1), list(numbering), where), heading)
-    table.spare = {column: _texts(frame.iloc[:, [column]])[:, 0] for column in heading.spare}
+    table.spare = {at: _texts(frame.iloc[:, [at]])[:, 0] for at in heading.spare}
     others = frame.iloc[:, [i for i in range(heading.width) if i not in heading.roles.values()]]
     has_more = others.notna().any(axis=1).to_numpy(dtype=bool)
     every, numbers = np.ones(len(frame), dtype=bool), np.arange(1, len(frame) + 1)
@@ -146,7 +152,7 @@ def _frame_table(frame: pd.DataFrame, where: str, schema: Schema, options: ReadO
 
 
 def _factorized(column: pd.Series) -> tuple[np.ndarray, list]:
-    if pd.api.types.is_numeric_dtype(column):
+    if is_numeric_dtype(column):
         codes, values = pd.factorize(column)
         return codes, values.tolist()
     # Before 3.1, pandas takes texts for equal that differ only after a NUL.

@@ -32,6 +32,8 @@ class Glance(NamedTuple):
         """Whether it looks like edges, on its own or by sharing names with a graph."""
         if self.is_sure or self.is_nodes or not self.rows:
             return self.is_sure
+        if len(self.rows) == 1 and all(map(str.isdecimal, self.rows[0])):
+            return False  # the graph's counts
         width, count = Counter(map(len, self.rows)).most_common(1)[0]
         # Any sentence has spaces, so between them nearly every row must agree.
         if width < 2 or count <= (0.8 if self.is_spaced else 0.5) * (len(self.rows) - 1):
@@ -94,5 +96,6 @@ def why_left(path: Path, data: Data, options: ReadOptions) -> str:
         found = "looks like triples"
     raise InputError(
         f"{path} {found}, and its name does not say what it is for. Move it out of the folder; "
-        "or pass it as one more DATA if it holds training facts, or as --valid or --test"
+        "or pass it as one more DATA if it holds training facts, or as --valid or --test; "
+        "or call it valid_neg or test_neg if its triples are false"
     )

@@ -10,7 +10,6 @@ from torch_mhr.io.columns import (
     SURE_RELATION_WORDS,
     TRIPLE_ROLES,
     TRIPLES,
-    VAGUE_RELATION_WORDS,
     Roles,
     Schema,
     id_space,
@@ -61,6 +60,10 @@ class Heading(NamedTuple):
         return "--columns " + ",".join(item(roles[role]) for role in TRIPLE_ROLES if role in roles)
 
 
+def are_directions(values: set[str]) -> bool:
+    return {value.lower() for value in values} <= DIRECTIONS
+
+
 def settled(heading: Heading, schema: Schema, sample: list[list[str]], chosen: bool) -> Heading:
     """A graph's ``heading`` once its values are heard too; ``chosen`` if the user gave it."""
     if schema.roles != TRIPLES.roles:
@@ -97,10 +100,10 @@ def _settle_relation(roles: Roles, words: list[str], values: list[set[str]]) -> 
     """Sets the relation's column in ``roles``, if any fits, and returns others that could."""
 
     def fits(column: int) -> bool:
-        if {value.lower() for value in values[column]} <= DIRECTIONS:
-            return False
         if words[column].startswith(tuple(SURE_RELATION_WORDS)):
-            return True
+            return values[column] != {""}
+        if are_directions(values[column]):
+            return False
         is_truth = words[column] == "label" and all(map(is_mark, values[column]))
         return not (is_truth or are_fractions(values[column]) or words[column] == "edgeid")
 
@@ -113,8 +116,7 @@ def _settle_relation(roles: Roles, words: list[str], values: list[set[str]]) -> 
     roles.pop("relation", None)
     if fitting:
         roles["relation"] = fitting[0]
-        sure = words[fitting[0]].startswith(tuple(SURE_RELATION_WORDS))
-        return [c for c in fitting[1:] if not (sure and words[c] in VAGUE_RELATION_WORDS)]
+        return fitting[1:]
     others = [
         column
         for column, name in enumerate(words)

@@ -101,13 +101,15 @@ def load_kg(
     data = _joined(parts, masked, options)
 
     report = [entry for part in parts for entry in _reports(part, masked)]
-    tables = {"nodes": nodes, "names": names}
-    for argument, table in tables.items():
-        own = [f.names for f in folders if f.names] if argument == "names" else _own_nodes(folders)
-        if argument == "names" and nodes is not None:
-            own = []  # a table that the user chose wins over one that was found
-        for each in own if table is None else [table]:
-            report.append(add_nodes(data, each, argument, encoding, required=table is not None))
+    found = {
+        "nodes": [folder.nodes[0] for folder in folders if len(folder.nodes) == 1],
+        "names": [folder.names for folder in folders if folder.names],
+    }
+    chosen = {"nodes": nodes, "names": names}
+    # A later table overrides an earlier one, so those that the user chose come last.
+    tables = [(key, path) for key in found if chosen[key] is None for path in found[key]]
+    for key, table in tables + [item for item in chosen.items() if item[1] is not None]:
+        report.append(add_nodes(data, table, key, encoding, required=chosen[key] is not None))
     read = [item.source for item in inputs if isinstance(item.source, Path)]
     # PyG neither batches, moves nor prints an attribute that starts with an underscore.
     data._files = report + _left(folders, read, report, data, options)
@@ -191,10 +193,6 @@ def _reports(part: Part, masked: bool) -> list[dict[str, Any]]:
     if part.report is None:
         return list(getattr(part.graph, "_files", ()))
     return [part.report if masked else part.report | {"used_as": "graph"}]
-
-
-def _own_nodes(folders: list[Listing]) -> list[Path]:
-    return [folder.nodes[0] for folder in folders if len(folder.nodes) == 1]
 
 
 def _left(

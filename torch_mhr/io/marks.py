@@ -11,14 +11,15 @@ DENIALS = {"not", "negated", "refuted"}  # these need no header to be understood
 TRUTH_WORDS = {
     *("label", "truth", "true", "groundtruth", "gold", "correct", "valid", "positive", "fact"),
     *("holds", "exists", "verdict", "class", "target", "y", "sign", "polarity", "value"),
-    *("weight", "score", "confidence", "probability"),
+    *("weight", "score", "confidence", "probability", "status", "outcome", "assertion"),
 }
 NEGATION_WORDS = {"negated", "negation", "negative", "neg", "false", "not", "refuted", "incorrect"}
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 def _plain(value: str) -> str:
-    return re.sub(r"\.0*$|\|.*", "", value.strip(' "+').lower())
+    text = value.strip(' "').lower().partition("|")[0].replace("\u2212", "-")
+    return f"{float(text.replace(',', '.')):g}" if NUMBER.fullmatch(text) else text
 
 
 def polarity(header: str) -> bool | None:
