@@ -16,9 +16,9 @@ from torch_mhr.data import split_triples
 from torch_mhr.graph.index import with_inverses
 from torch_mhr.graph.triples import all_triples
 from torch_mhr.optim import Journal
-from torch_mhr.ranking.answers import Answerer
-from torch_mhr.ranking.ranker import Ranker
-from torch_mhr.training.stages import Fit
+from torch_mhr.run import Model
+from torch_mhr.training import RECIPES
+from torch_mhr.training.stages import Stages
 
 SMALL = ("UMLS", "Kinship", "Nations", "Countries-S3", "demo")
 RUNS: dict[str, dict[str, Any]] = {
@@ -61,10 +61,11 @@ def without_direct_link(reasoner: Reasoner) -> Reasoner:
     """The same scorer and walker under a ranker that is fitted again without that input."""
     run = reasoner._run
     settings = run.settings.updated({"direct_link": False, "minutes": None})
-    ranker = Ranker(run.walker.num_relations, run.ranker.fit)
-    answerer = Answerer(run.walker.frozen(), run.scorer, ranker)
-    Fit(run.data, run.vocabulary, settings, Journal()).train_ranker(answerer, ranker)
-    return Reasoner(replace(run, ranker=ranker))
+    stages = Stages(run.data, run.vocabulary, settings, RECIPES["guided"], {}, Journal())
+    model = Model(run.model.walker, stages.new_ranker())
+    model.ranker.prepare(model.walker.graph)
+    stages.train_ranker(model, [], spare=0)
+    return Reasoner(replace(run, model=model))
 
 
 def misses(reasoner: Reasoner, most: int = 2000) -> dict[str, Any]:
@@ -77,11 +78,11 @@ def misses(reasoner: Reasoner, most: int = 2000) -> dict[str, Any]:
     sample.val_mask = sample.val_mask & torch.isin(*keys)
     result = Reasoner(replace(engine.run, data=sample)).evaluate("valid")
     out = {}
-    sides = with_inverses(val, engine.sizes[1]).chunk(2, dim=1)
+    sides = with_inverses(val, engine.sizes.num_relations).chunk(2, dim=1)
     for side, (head, rel, tail) in zip(("tail", "head"), sides, strict=True):
         found = sum(
-            int((answers.node == tail[answers.part][answers.query]).sum())
-            for answers in Answerer(engine.evaluator.walker)(head, rel)
+            int((answers.found.node == tail[answers.found.part][answers.found.query]).sum())
+            for answers in engine.evaluator(head, rel)
         )
         lost = {
             relation: (1 - own[side]["mrr"]) * own[side]["queries"] / len(head)

@@ -9,9 +9,9 @@ import torch
 from benchmarks import common
 from torch_mhr import Reasoner
 from torch_mhr.data import split_triples
+from torch_mhr.evaluation import filtered_ranks
 from torch_mhr.explain.results import Path as Chain
 from torch_mhr.ranking.answers import Answerer
-from torch_mhr.ranking.evaluation import rank_triples
 
 QUERIES = 100
 
@@ -24,15 +24,15 @@ def measure(name: str, run: Path) -> None:
     reasoner, rng = Reasoner.load(run), random.Random(0)
     engine, data = reasoner._engine, reasoner.data
     names, train = engine.vocabulary, reasoner.walker.triples
-    known = engine.facts(torch.cat([split_triples(data, s) for s in ("train", "val", "test")], 1))
+    known = engine.triple_set(
+        torch.cat([split_triples(data, s) for s in ("train", "val", "test")], 1)
+    )
     keys = train[0] * 2**40 + train[1] * 2**20 + train[2]
 
     def fall(triple: list[int], edges: list[tuple[int, int, int]]) -> float:
         gone = torch.isin(keys, torch.tensor([h * 2**40 + r * 2**20 + t for h, r, t in edges]))
-        answerer = Answerer(
-            reasoner.walker.frozen(train[:, ~gone]), engine.run.scorer, engine.run.ranker
-        )
-        return 1 - 1 / float(rank_triples(answerer, torch.tensor([triple]).t(), known).ranks)
+        answerer = Answerer(reasoner.walker.frozen(train[:, ~gone]), engine.run.model.ranker)
+        return 1 - 1 / float(filtered_ranks(answerer.answer, torch.tensor([triple]).t(), known))
 
     shown_falls, other_falls, counts = [], [], []
     test = split_triples(data, "test").t().tolist()

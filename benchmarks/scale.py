@@ -9,7 +9,7 @@ from torch_geometric.data import Data
 
 from benchmarks import common
 from torch_mhr import MHRWalker, Reasoner, load_kg
-from torch_mhr.graph.index import GraphIndex
+from torch_mhr.graph.graph import Graph
 from torch_mhr.graph.triples import all_triples
 
 SIZES = {"tenth": (250_000, 1_600_000), "full": (2_500_000, 16_000_000)}
@@ -35,7 +35,7 @@ def power_law(nodes: int, edges: int) -> Data:
 def steps(size: str) -> None:
     data = power_law(*SIZES[size])
     triples = all_triples(data)
-    row = {"index": common.timed(lambda: GraphIndex(triples, data.num_nodes, RELATIONS, 400))}
+    row = {"index": common.timed(lambda: Graph(triples, data.num_nodes, RELATIONS, 400))}
     walker = MHRWalker(data, hidden_channels=64, num_layers=1, sparse=True)
     optimizer = walker.optimizer()
 

@@ -17,7 +17,7 @@ from benchmarks import common, study_report
 from benchmarks.common import Series
 from torch_mhr import Reasoner, kge
 from torch_mhr.data import Vocabulary, split_triples
-from torch_mhr.training.run import within
+from torch_mhr.graph.index import Sizes
 
 # Hops, walker steps, scorer steps and seeds.
 GRAPHS = {
@@ -91,7 +91,7 @@ def by_cardinality(data: Data, relations: dict[str, Any]) -> dict[str, float]:
 def self_loops(reasoner: Reasoner) -> dict[str, Any]:
     """Where the self-loop falls in sampled T-step paths, and how long the best paths are."""
     walker, test = reasoner.walker.eval(), split_triples(reasoner.data, "test")
-    test = test[:, within(test, walker.num_nodes, walker.num_relations)][:, :1000]
+    test = test[:, Sizes(walker.num_nodes, walker.num_relations).cover(test)][:, :1000]
     torch.manual_seed(0)
     stopped = torch.cat([walker.rollouts(*part).stopped for part in test.split(128, dim=1)])
     paths = walker(*test[:2])

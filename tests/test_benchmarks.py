@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks import (
     accuracy,
+    against,
     common,
     faithfulness,
     latency,
@@ -22,7 +23,7 @@ from benchmarks import (
 
 def test_the_pages_show_what_the_rows_give():
     modules = accuracy, faithfulness, latency, literature, scale, scorers, study, throughput
-    tables = [table for module in modules for table in module.tables().items()]
+    tables = [table for module in (*modules, against) for table in module.tables().items()]
     texts = (page.read_text(encoding="utf-8") for page in common.pages())
     shown = [block for text in texts for block in common.BLOCK.findall(text)]
     assert sorted(shown) == sorted(tables), "run the benchmark's command with --tables"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.graphs import random_triples
 from torch_mhr import metrics
 from torch_mhr.errors import InputError
-from torch_mhr.graph.index import Facts
+from torch_mhr.graph.index import TripleSet
 
 
 def ranks_of(triples, scored, known):
@@ -17,9 +17,9 @@ def ranks_of(triples, scored, known):
     rows = [(n, node, s) for n, q in enumerate(queries) for node, s in scored.get(q, {}).items()]
     query, node, score = torch.tensor(rows).view(-1, 3).t()
     asked = torch.tensor([queries.index(triple[:2]) for triple in triples])
-    facts = Facts(torch.tensor(triples + known).t(), 8, 2)
+    facts = TripleSet(torch.tensor(triples + known).t(), 8, 2)
     arguments = asked, query.long(), node.long(), score.float(), facts
-    return metrics.filtered_ranks(torch.tensor(triples).t(), *arguments).tolist()
+    return metrics.ranks_among(torch.tensor(triples).t(), *arguments).tolist()
 
 
 def test_worked_ranks_with_a_filter_a_tie_and_a_miss():

@@ -31,6 +31,8 @@ def test_topk_matches_sorting_with_ties_and_infinities(size, scale):
         for i in sorted(seg.where(row == segment).tolist(), key=lambda i: -value[i])[: k[segment]]
     ]
     assert seg.segment_topk(value, row, 4, k).tolist() == expected
+    alone = sorted(range(size), key=lambda i: -value[i])[:900]
+    assert seg.segment_topk(value, 0 * row, 1, 900).tolist() == alone
 
 
 @given(st.lists(st.integers(0, 49), max_size=60))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torch_mhr.errors import InputError
-from torch_mhr.graph.index import Facts
+from torch_mhr.graph.index import TripleSet
 from torch_mhr.segments import pick, segment_max, segment_sum
 
 Metrics = dict[str, float]
@@ -21,8 +21,8 @@ def mean_rank(rival: Tensor, target: Tensor) -> Tensor:
     return 1 + ((rival - target[:, None]).sign_().sum(1) + rival.size(1)) / 2
 
 
-def filtered_ranks(
-    triples: Tensor, asked: Tensor, query: Tensor, answer: Tensor, score: Tensor, known: Facts
+def ranks_among(
+    triples: Tensor, asked: Tensor, query: Tensor, answer: Tensor, score: Tensor, known: TripleSet
 ) -> Tensor:
     """Ranks each triple's tail among its query's answers, leaving out other known answers.
 
@@ -59,7 +59,7 @@ def filtered_ranks(
 
 def summarize(ranks: Tensor) -> Metrics:
     """MRR, Hits@1, 3 and 10, and the number of queries."""
-    ranks, count = ranks.double(), max(len(ranks), 1)
+    ranks, count = ranks.cpu().double(), max(len(ranks), 1)
     hits = {f"hits@{k}": int((ranks <= k).sum()) / count for k in (1, 3, 10)}
     return {"mrr": float(ranks.reciprocal().sum()) / count, **hits, "queries": len(ranks)}
 

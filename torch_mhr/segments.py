@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.utils import index_to_mask, scatter, segment
 
 # A dense product costs about an eighth as much a pair as a sampled one, once the table is read.
 _DENSE_ADVANTAGE = 8
@@ -34,7 +35,7 @@ class Segments(NamedTuple):
         return pick(value, self.row)
 
     def sum(self, value: Tensor) -> Tensor:
-        return torch.segment_reduce(value, "sum", offsets=self.ptr, unsafe=True)
+        return segment(value, self.ptr)
 
 
 def pick(value: Tensor, index: Tensor) -> Tensor:
@@ -49,6 +50,12 @@ def where(mask: Tensor) -> Tensor:
 
 def arange_like(value: Tensor) -> Tensor:
     return torch.arange(len(value), device=value.device)
+
+
+def spaced(size: int, most: int, device: torch.device) -> Tensor:
+    """At most `most` evenly spaced positions below `size`: a sample that needs no seed."""
+    count = min(size, most)
+    return torch.arange(count, device=device) * size // max(count, 1)
 
 
 def offsets(count: Tensor) -> Tensor:
@@ -69,7 +76,7 @@ def expand_rows(ptr: Tensor, index: Tensor) -> tuple[Segments, Tensor]:
 
 def marked(keys: Tensor, size: int) -> Tensor:
     """A mask of `size` that is true at `keys`."""
-    return torch.zeros(size, dtype=torch.bool, device=keys.device).scatter_(0, keys, True)
+    return index_to_mask(keys, size)
 
 
 def compact(keys: Tensor, size: int) -> tuple[Tensor, Tensor]:
@@ -106,12 +113,14 @@ def find(sorted_keys: Tensor, keys: Tensor, size: int) -> Tensor:
 
 
 def segment_max(value: Tensor, row: Tensor, size: int) -> Tensor:
-    """The maximum of each segment; -inf for an empty one."""
+    """The maximum of each segment; -inf for an empty one, where PyG's gives 0."""
+    if size == 1 and len(value):
+        return value.amax(0, keepdim=True)
     return value.new_full((size,), -torch.inf).scatter_reduce_(0, row, value, "amax")
 
 
 def segment_sum(value: Tensor, row: Tensor, size: int) -> Tensor:
-    return value.new_zeros(size, *value.shape[1:]).index_add_(0, row, value)
+    return scatter(value, row, dim_size=size)
 
 
 def segment_logsumexp(value: Tensor, row: Tensor, size: int) -> Tensor:
@@ -130,6 +139,9 @@ def segment_argsort(value: Tensor, row: Tensor) -> Tensor:
 
 def segment_topk(value: Tensor, row: Tensor, size: int, k: int | Tensor) -> Tensor:
     """The positions of each segment's k largest values, by segment and then best first."""
+    if size == 1 and (most := min(int(k), len(value))) > 0:  # one query: far fewer calls
+        near = where(value >= value.topk(most, sorted=False).values.min())
+        return pick(near, pick(value, near).argsort(descending=True, stable=True)[:most])
     limit = torch.as_tensor(k, device=row.device).expand(size)
     survivors = _near_top(value, row, limit) if len(value) > 512 * size else arange_like(value)
     order = pick(survivors, segment_argsort(pick(value, survivors), pick(row, survivors)))
@@ -211,4 +223,6 @@ def sampled_dot(x: Tensor, table: Tensor, segments: Segments, col: Tensor) -> Te
     # This also covers more pairs than the product has entries, which a CSR tensor cannot hold.
     if max(len(x), _DENSE_ADVANTAGE) * len(table) <= _DENSE_ADVANTAGE * len(col):
         return pick((x @ table.t()).view(-1), torch.add(col, segments.row, alpha=len(table)))
+    if x.dtype.itemsize < 4 or table.dtype.itemsize < 4:  # autocast; the kernel lacks halves
+        x, table = x.float(), table.float()
     return _SampledDot.apply(x.contiguous(), table.contiguous(), segments, col)

@@ -59,35 +59,45 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class WalkerSettings(Settings):
-    """The keyword arguments of `MHRWalker`. The defaults are RL-MHR at the paper's sizes."""
+class PolicySettings(Settings):
+    """The network."""
 
     hidden_channels: int = within_range(200, 1, 4096)
-    """The width of the embeddings and of the LSTM."""
+    """The width of the embeddings and of the history."""
     num_layers: int = within_range(3, 1, 16)
-    """LSTM layers."""
-    max_hops: int = within_range(3, 1, 16)
-    """T, the most steps in a path."""
-    num_rollouts: int = within_range(20, 1, 4096)
-    """Paths sampled for a training query; under hindsight, prefixes kept at each step."""
-    max_actions: int | None = within_range(400, 1)
-    """The most edges that an entity keeps; None keeps all."""
+    """Layers of the default history, an LSTM."""
     entity_embeddings: bool = True
-    """Whether each entity has a learned vector."""
+    """Whether the default encoder learns a vector for each entity."""
     structure: bool = False
     """Whether the policy also sees entities' relations, edges' fan-out and where it has been."""
     sparse: bool = False
     """Whether entity embeddings get sparse gradients."""
     dropout: float = within_range(0.1, 0, 0.99)
-    """Dropout on the state's inputs and in the feed-forward network."""
+    """Dropout on the state's inputs and in the default action net."""
+
+
+@dataclass(frozen=True)
+class WalkSettings(Settings):
+    """Which steps there are, and which of them training hides."""
+
+    max_hops: int = within_range(3, 1, 16)
+    """T, the most steps in a path."""
+    max_actions: int | None = within_range(400, 1)
+    """The most edges that an entity keeps; None keeps all."""
     self_loop: Literal["stop", "no-op"] = "stop"
     """STOP ends a path in prediction; NO_OP does not, and is paid by the last entity alone."""
     no_answer: bool = False
     """Whether the walker may decline to answer."""
     hide_links: bool = False
     """Whether training hides every edge between head and answer, not just the query's."""
-    objective: Literal["reinforce", "hindsight"] = "reinforce"
-    """Sampled rewards, or the likelihood of paths found by searching towards the answer."""
+    lone_share: float = within_range(0.0, 0, 1)
+    """The share of training queries that hide their own edge alone, and leave its twins."""
+
+
+@dataclass(frozen=True)
+class RewardSettings(Settings):
+    """What a path earns."""
+
     positive: float = within_range(1.0, -100, 100)
     """r_p, the reward for a useful hop or, with `no_answer`, for the right answer."""
     encourage: float = within_range(1.5, -100, 100)
@@ -98,6 +108,17 @@ class WalkerSettings(Settings):
     """γ, charged for each step before the answer is reached."""
     worth_trying: bool = True
     """Whether a path that misses the answer earns the scorer's opinion of its end."""
+
+
+@dataclass(frozen=True)
+class ObjectiveSettings(Settings):
+    """How paths become a loss."""
+
+    objective: Literal["reinforce", "hindsight", "own"] = "reinforce"
+    """Sampled rewards; the likelihood of paths that are searched towards the answer; or, where a
+    function was passed, "own"."""
+    num_rollouts: int = within_range(20, 1, 4096)
+    """Paths sampled for a training query; under hindsight, prefixes kept at each step."""
     discount: float = within_range(0.95, 0, 1)
     """η."""
     entropy_weight: float = within_range(0.05, 0, 100)
@@ -108,10 +129,43 @@ class WalkerSettings(Settings):
     """Clip returns at zero, or subtract the query's other rollouts or a moving average."""
     standardize: bool = False
     """Whether a batch's returns are then scaled to unit size, so that β suits any reward."""
+
+    @property
+    def prunes_stops(self) -> bool:
+        # Hindsight has no reward to teach it that some STOPs can never be right.
+        return self.objective == "hindsight"
+
+
+@dataclass(frozen=True)
+class SearchSettings(Settings):
+    """How answers are found."""
+
     beam_size: int = within_range(128, 1, 2**20)
     """Prefixes kept at each step of a search."""
     pooling: Literal["sum", "max"] = "sum"
     """Whether an entity is ranked by all its paths or by its best one."""
+
+
+@dataclass(frozen=True)
+class WalkerSettings(
+    SearchSettings, ObjectiveSettings, RewardSettings, WalkSettings, PolicySettings
+):
+    """The keywords of `MHRWalker`: those of its five parts. The defaults are RL-MHR's paper's."""
+
+
+DEFAULT_PART_OF = {"num_layers": "history", "entity_embeddings": "encoder", "sparse": "encoder"}
+
+
+def check_parts(settings: WalkerSettings, given: dict[str, Any], **parts: Any) -> None:
+    """Refuses a part of one's own that would be ignored, and a `given` setting that it ignores."""
+    if parts.get("reward") is not None and settings.objective != "reinforce":
+        raise InputError(
+            f"the {settings.objective} objective uses no reward; to use your own, pass "
+            'objective="reinforce" to a walker, or method="rl-mhr" to fit'
+        )
+    for name, part in DEFAULT_PART_OF.items():
+        if parts.get(part) is not None and given.get(name, 0) > (name == "num_layers"):
+            raise InputError(f"{name} is a setting of the default {part}, and you passed your own")
 
 
 @dataclass(frozen=True)
@@ -136,8 +190,8 @@ class ScorerSettings(Settings):
 class FitSettings(Settings):
     """The settings of `Reasoner.fit`. None picks a value from the graph."""
 
-    method: Literal["guided", "rl-mhr", "minerva", "multihop", "no-answer"] = "guided"
-    """The method."""
+    method: Literal["guided", "rl-mhr", "minerva", "multihop", "no-answer", "own"] = "guided"
+    """The method; "own" stands for a `Recipe` that was passed in."""
     minutes: float | None = within_range(None, 0.001, 1e6)
     """A bound on the wall time of the whole fit."""
     steps: int | None = within_range(None, 1)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from torch_mhr.errors import InputError, is_out_of_memory
 
-FORMAT = 1
+FORMAT = 2
 
 Tensors = dict[str, Tensor]
 

@@ -13,6 +13,8 @@ from torch_mhr.data import Vocabulary, load_kg
 from torch_mhr.errors import InputError
 from torch_mhr.io.pyg import source_relations
 from torch_mhr.reasoner import Reasoner
+from torch_mhr.reasoner.discovering import is_symmetric
+from torch_mhr.reasoner.transfer import moved_to
 from torch_mhr.settings import check_number
 
 
@@ -22,7 +24,7 @@ def _append(store: Any, edge_index: Tensor, probability: Tensor, **columns: Tens
     device = store.edge_index.device
     columns |= {
         "edge_probability": probability,
-        **dict.fromkeys(("predicted_mask", "train_mask"), torch.ones(count, dtype=torch.bool)),
+        **dict.fromkeys(("predicted_mask", "train_mask", "fact_mask"), torch.ones(count).bool()),
     }
     if "predicted_mask" not in store:
         store.predicted_mask = torch.zeros(old, dtype=torch.bool, device=device)
@@ -56,8 +58,8 @@ class AddPredictedEdges(BaseTransform):
         top: int = 10_000,
     ) -> None:
         check_number("threshold", threshold, 0, 1, whole=False)
-        if reasoner.settings.method != "guided":
-            raise InputError("only a guided reasoner has probabilities to be confident by")
+        if reasoner._run.model.ranker is None:
+            raise InputError("only a reasoner with a ranker has probabilities to be confident by")
         self.reasoner, self.threshold, self.top = reasoner, threshold, top
         self.relations = list(relations or reasoner.settings.relations)
 
@@ -68,15 +70,22 @@ class AddPredictedEdges(BaseTransform):
         if "train_mask" in graph:
             graph.val_mask = graph.test_mask = torch.zeros_like(graph.train_mask)
         reasoner = self.reasoner.with_graph(graph)
-        facts = [
-            fact
-            for relation in self.relations or map(names.relation_id, present.unique().tolist())
-            for fact in reasoner.discover(relation, top=self.top, paths=1)
-            if fact.answer and (fact.answer.probability or 0) >= self.threshold
-        ]
-        ends = torch.tensor([[f.head.number, f.tail.number] for f in facts]).long().view(-1, 2).t()
-        rel = torch.tensor([names.relation(fact.relation.id)[0] for fact in facts]).long()
-        chance = torch.tensor([fact.answer.probability for fact in facts if fact.answer])
+        walked, chances = reasoner.walker.graph, {}
+        for relation in self.relations or map(names.relation_id, present.unique().tolist()):
+            facts = reasoner.discover(relation, top=self.top, paths=1)
+            both_ways = facts and is_symmetric(walked, facts[0].relation.number)
+            for fact in facts:
+                if (probability := fact.answer and fact.answer.probability or 0) >= self.threshold:
+                    pair = fact.head.number, fact.tail.number
+                    chances[fact.relation.id, *pair] = probability
+                    mirror = walked.triples.new_tensor(
+                        [[pair[1]], [fact.relation.number], [pair[0]]]
+                    )
+                    if both_ways and not walked.has(*mirror):  # discover lists such a pair once
+                        chances[fact.relation.id, *pair[::-1]] = probability
+        ends = torch.tensor([key[1:] for key in chances]).long().view(-1, 2).t()
+        rel = torch.tensor([names.relation(key[0])[0] for key in chances]).long()
+        chance = torch.tensor(list(chances.values()))
         if isinstance(data, HeteroData):
             local = graph.local_id.cpu()[ends]
             for kind, store in data.edge_items():
@@ -103,7 +112,8 @@ class AddEmbeddings(BaseTransform):
 
     def forward(self, data: Data | HeteroData) -> Data | HeteroData:
         graph = load_kg(data)
-        table = self.reasoner.with_graph(graph).embeddings().to(graph.edge_index.device)
+        moved = Reasoner(moved_to(self.reasoner._run, graph, final=False))
+        table = moved.embeddings().to(graph.edge_index.device)
         parts = [(data, table)]
         if isinstance(data, HeteroData):
             kinds = enumerate(graph.node_type_names)

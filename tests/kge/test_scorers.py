@@ -44,10 +44,10 @@ def test_many_tails_at_once_equal_the_models_own_forward(kind, relations):
 @pytest.mark.parametrize("name", NAMES)
 def test_pretraining_learns_calibrates_and_reloads(name, tmp_path):
     data = load_kg(**family_splits())
-    model = kge.pretrain(name, data, steps=120, hidden_channels=16, batch_size=256, lr=0.05)
+    model = kge.pretrain(name, data, steps=200, hidden_channels=16, batch_size=256, lr=0.05)
     assert isinstance(model, nn.KGEModel)
     # Guessing among the 8 countries gives .34, and among all entities .02.
-    assert kge.evaluate(model, data)["tail"]["mrr"] > 0.2
+    assert kge.evaluate(model, data)["tail"]["mrr"] > 0.6
 
     triples = data.edge_index[0], data.edge_type, data.edge_index[1]
     scorer = MHRWalker(data, model, hidden_channels=4).scorer
@@ -76,10 +76,10 @@ def test_worth_ignores_the_scale_of_scores():
 
 def test_sampled_negatives_train_and_repeat():
     data = load_kg(**family_splits())
-    options = {"steps": 80, "hidden_channels": 16, "num_negatives": 32, "batch_size": 128}
+    options = {"steps": 200, "hidden_channels": 16, "num_negatives": 32, "batch_size": 128}
     first, second = (kge.pretrain("complex", data, **options) for _ in range(2))
     assert torch.equal(first.node_emb.weight, second.node_emb.weight)
-    assert kge.evaluate(first, data)["tail"]["mrr"] > 0.2
+    assert kge.evaluate(first, data)["tail"]["mrr"] > 0.6
 
 
 def test_evaluation_gives_worked_ranks():

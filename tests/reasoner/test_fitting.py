@@ -232,6 +232,8 @@ def test_a_scorer_of_ones_own(tmp_path):
     fitted = Reasoner.fit(data, scorer=nn.RotatE(*sizes), out=tmp_path / "a", **BRIEF)
     query = "person70", "citizen_of"
     assert Reasoner.load(tmp_path / "a").predict(*query) == fitted.predict(*query)
-    assert len(Reasoner.fit(data, scorer=Own(*sizes), **BRIEF).predict(*query)) == 10
-    with pytest.raises(InputError, match="without its code"):
-        Reasoner.fit(data, scorer=Own(*sizes), out=tmp_path / "b", **BRIEF)
+    own = Reasoner.fit(data, scorer=Own(*sizes), out=tmp_path / "b", **BRIEF)
+    assert len(own.predict(*query)) == 10
+    assert Reasoner.load(tmp_path / "b", scorer=Own(*sizes)).predict(*query) == own.predict(*query)
+    with pytest.raises(InputError, match="pass it to Reasoner.load as scorer"):
+        Reasoner.load(tmp_path / "b")

@@ -60,7 +60,9 @@ def test_validation_triples_are_ranked_by_members_that_never_saw_them(family_run
     reasoner = Reasoner.load(family_run)
     honest = reasoner.evaluate("valid")
     assert "not fitted on it" in honest["protocol"]["notes"][0]
-    reasoner._run.ranker.linear.data[:, 0] = -50 * reasoner._run.ranker.linear.data[:, 0].sign()
+    reasoner._run.model.ranker.linear.data[:, 0] = (
+        -50 * reasoner._run.model.ranker.linear.data[:, 0].sign()
+    )
     # One member is now ruined: that spoils its own quarter of the triples, and no others.
     assert 0.5 < reasoner.evaluate("valid")["tail"]["mrr"] < 0.9 < honest["tail"]["mrr"]
 

@@ -44,6 +44,7 @@ def test_hetero_answers_are_a_type_and_an_id_that_the_relation_takes(typed):
 def test_hetero_edge_masks_use_each_types_own_ids(typed):
     data, reasoner = typed
     explanation = reasoner.explain(599, "citizen_of", 7, paths=1).to_pyg()
+    assert explanation.validate()
     marked = {
         k[1]: data[k].edge_index[:, m > 0].t().tolist()
         for k, m in explanation.edge_mask_dict.items()

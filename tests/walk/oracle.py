@@ -12,7 +12,23 @@ class Oracle:
         self.edges = directed(triples, self.relations)
 
     def embed(self, rel, node):
-        return torch.cat([self.policy.rel_emb.weight[rel], self.policy.node_emb.weight[node]])
+        return torch.cat(
+            [self.policy.rel_emb.weight[rel], self.policy.encoder.node_emb.weight[node]]
+        )
+
+    def lstm(self, sequence):
+        own = self.policy.history
+        plain, weights = torch.nn.LSTM(2 * own.width, own.width, own.num_layers), {}
+        for name, value in own.named_parameters():
+            if name.startswith("bias"):
+                weights |= {name.replace("_", "_ih_"): value, name.replace("_", "_hh_"): 0 * value}
+            else:
+                weights[name] = value
+        return torch.func.functional_call(plain, weights, sequence)[0][-1]
+
+    def network(self, state):
+        own = self.policy.action_net
+        return own.weight2 @ (own.weight1 @ state + own.bias1).relu() + own.bias2
 
     def legal(self, head, rel, path, tail):
         node = path[-1][1] if path else head
@@ -27,9 +43,9 @@ class Oracle:
 
     def step(self, head, rel, path, tail=None):
         policy, history = self.policy, [(self.policy.start, head), *path]
-        hidden = policy.lstm(torch.stack([self.embed(*action) for action in history]))[0][-1]
-        state = [hidden, policy.node_emb.weight[history[-1][1]], policy.rel_emb.weight[rel]]
-        x = policy.lin2(policy.lin1(torch.cat(state)).relu())
+        hidden = self.lstm(torch.stack([self.embed(*action) for action in history]))
+        state = [hidden, policy.encoder.node_emb.weight[history[-1][1]], policy.rel_emb.weight[rel]]
+        x = self.network(torch.cat(state))
         actions = self.legal(head, rel, path, tail)
         padding = 40 - len(actions)
         matrix = torch.stack([self.embed(*action) for action in actions + [(0, 0)] * padding])

@@ -4,10 +4,11 @@ import torch
 from tests.graphs import graph_of, random_triples
 from tests.walk.oracle import Oracle, gradient, sharpen
 from torch_mhr import MHRWalker
+from torch_mhr.nn.rows import Rows
 from torch_mhr.rewards import stop_signal_reward
+from torch_mhr.search import Samples, sample_paths
 from torch_mhr.settings import WalkerSettings
 from torch_mhr.walk import objectives
-from torch_mhr.walk.policy import Unrolled
 
 TINY = [(0, 0, 1), (1, 1, 2), (0, 2, 2), (0, 1, 3), (3, 0, 2), (0, 2, 3)]
 NO_TWINS = torch.zeros(2, 0, dtype=torch.long)
@@ -27,13 +28,11 @@ def test_log_probabilities_entropy_and_gradients_match_padded_eq_2(nodes, relati
     triples = random_triples(nodes, relations, 3 * nodes)
     walker, oracle = make(triples, nodes, num_rollouts=3, sparse=sparse, hidden_channels=8)
     batch = torch.tensor(triples[:12]).t()
-    samples = objectives.sample_paths(walker._lesson(*batch)[0])
+    samples = sample_paths(walker.episode(*batch)[0])
     plain, entropy = [], []
-    for number, edges in enumerate(samples.edges):
+    for number, (rels, nodes) in enumerate(zip(samples.rel, samples.node, strict=True)):
         head, rel, tail = triples[number // 3]
-        path = list(
-            zip(walker.graph.rel[edges].tolist(), walker.graph.dest[edges].tolist(), strict=True)
-        )
+        path = list(zip(rels.tolist(), nodes.tolist(), strict=True))
         for step in range(3):
             options = oracle.step(head, rel, path[:step], tail)
             plain.append(options[path[step]])
@@ -105,8 +104,8 @@ def test_wide_hindsight_is_the_probability_of_all_paths_that_end_on_arrival():
 
 @pytest.mark.parametrize("hide_links", [False, True])
 def test_hiding_an_edge_looks_the_same_as_a_graph_without_it(hide_links):
-    """Otherwise the profiles of its two ends would give the answer away."""
-    rest = [(0, 0, 1), (1, 1, 2), (0, 1, 3), (3, 0, 2), (4, 2, 1)]
+    """Otherwise the profiles and fan-outs of its two ends would give the answer away."""
+    rest = [(0, 0, 1), (1, 1, 2), (0, 1, 3), (3, 0, 2), (4, 2, 1), (0, 2, 4), (4, 2, 2), (3, 2, 2)]
     links = [(0, 2, 2), (2, 0, 0)] if hide_links else [(0, 2, 2)]
     options = {"structure": True, "objective": "hindsight", "hide_links": hide_links}
     full, without = make(rest + links, **options)[0], make(rest, **options)[0]
@@ -132,7 +131,7 @@ def test_the_warm_start_teaches_paths_and_declining():
 def test_standardised_returns_do_not_depend_on_the_rewards_scale():
     settings = WalkerSettings(standardize=True, baseline="none", discount=0, entropy_weight=0)
     log_prob = torch.tensor([[-1.0], [-2.0]])
-    samples = objectives.Samples(log_prob.long(), log_prob, torch.zeros(()))
+    samples = Samples(log_prob.long(), log_prob.long(), log_prob, torch.zeros(()))
     for scale in (0.1, 30):
         reward = scale * torch.tensor([[1.0], [7.0]])  # the root mean square of 1 and 7 is 5
         loss = objectives.reinforce_loss(settings, samples, reward, torch.zeros(()))
@@ -141,18 +140,17 @@ def test_standardised_returns_do_not_depend_on_the_rewards_scale():
 
 def test_dropout_keeps_the_mean_and_passes_no_gradient_through_dropped_units():
     walker = make(TINY, dropout=0.3)[0]
-    net = Unrolled(walker.policy, torch.tensor([0]))
-    dropped = net._drop(torch.ones(301, 333))
+    dropped = walker.policy._dropped(Rows(torch.ones(301, 333))).table
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7])
     assert dropped.mean().item() == pytest.approx(1, abs=0.01)
 
     def log_prob():
         torch.manual_seed(1)
-        episode = walker._lesson(*torch.tensor(TINY).t())[0]
+        episode = walker.episode(*torch.tensor(TINY).t())[0]
         actions = episode.actions(episode.start())
         return actions.choice.log_prob(actions.stops).sum()
 
-    bias = walker.double().policy.lin1.bias
+    bias = walker.double().policy.action_net.bias1
     (grad,), before, change = torch.autograd.grad(log_prob(), bias), log_prob(), torch.randn(10)
     bias.data += 1e-6 * change
     assert (log_prob() - before).item() / 1e-6 == pytest.approx(

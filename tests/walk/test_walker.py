@@ -53,7 +53,7 @@ def test_the_plain_loop_learns_the_rule(sparse):
             optimizer.zero_grad()
             walker.loss(*batch).backward()
             optimizer.step()
-    assert walker.policy.node_emb.weight.grad.is_sparse == sparse
+    assert walker.policy.encoder.node_emb.weight.grad.is_sparse == sparse
     assert walker.test(*split_triples(data, "test"))["mrr"] > 0.9
 
 

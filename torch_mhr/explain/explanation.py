@@ -1,6 +1,6 @@
 """Why a triple may hold: its paths, their rules, and where its score came from."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
@@ -29,11 +29,11 @@ class Explanation(Fact):
     credit: dict[str, float] = field(default_factory=dict)
     """What "paths", "embeddings" and "counts" add to the score, against an average candidate."""
     max_hops: int = 0
-    source: Callable[[], Any] | None = None
+    source: Data | HeteroData | None = field(default=None, compare=False)
 
     @property
     def paths(self) -> list[Path]:
-        """The supporting paths, from the head, most probable first."""
+        """The supporting paths, from the head: likely and specific ones first."""
         return self.answer.paths if self.answer else []
 
     def remarks(self) -> list[str]:
@@ -108,15 +108,16 @@ class Explanation(Fact):
             data: Your graph, with its edges in any order. By default the one that was passed to
                 `fit` or, for a loaded run, `reasoner.data`.
         """
-        data = self.source() if data is None and self.source else data
+        data = self.source if data is None else data
         if not isinstance(data, Data | HeteroData):
             raise InputError(f"data must be a Data or a HeteroData, not {type(data).__name__}")
         graph = load_kg(data)
         names = Vocabulary.from_data(graph)
         weights: dict[Step, float] = {}
-        for path in reversed(self.paths):
-            share = torch.tensor(path.log_prob - self.paths[0].log_prob).exp().clamp(min=1e-6)
-            weights |= dict.fromkeys(path.steps, float(share))
+        paths = sorted(self.paths, key=lambda path: path.log_prob)
+        for path in paths:
+            share = max(math.exp(path.log_prob - paths[-1].log_prob), 1e-6)
+            weights |= dict.fromkeys(path.steps, share)
         if isinstance(data, Data):
             own = torch.tensor(source_relations(graph, data)[0], device=data.edge_type.device)
             kinds = torch.full((int(data.edge_type.max().maximum(own.max())) + 1,), -1).to(own)
@@ -125,6 +126,8 @@ class Explanation(Fact):
             edges = {"edge_index": data.edge_index, "edge_type": data.edge_type}
             return PyGExplanation(**edges, edge_mask=mask, num_nodes=names.num_entities)
         out, starts = HeteroExplanation(), _type_starts(names)
+        for number, name in enumerate(graph.node_type_names):
+            out[name].num_nodes = int((graph.node_type == number).sum())
         for kind, store in data.edge_items():
             shift = store.edge_index.new_tensor([[starts[kind[0]]], [starts[kind[2]]]])
             out[kind].edge_index = store.edge_index

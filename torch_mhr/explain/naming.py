@@ -4,19 +4,24 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torch_mhr.data import Vocabulary
 from torch_mhr.explain.results import Entity, Path, Relation, Step
-from torch_mhr.graph.index import GraphIndex
+from torch_mhr.search import Candidates, Paths
 from torch_mhr.segments import Segments, pick, segment_topk
-from torch_mhr.walk.search import Ends
 
-Walk = tuple[tuple[int, ...], tuple[int, ...], float]
-"""A path's entities from the head on, its directed relations and its log-probability."""
+
+class IdPath(NamedTuple):
+    """A `Path` before it is named."""
+
+    nodes: tuple[int, ...]  # from the head on
+    rels: tuple[int, ...]  # directed
+    log_prob: float
 
 
 def short_labels(labels: list[str]) -> list[str]:
@@ -41,59 +46,64 @@ def _is_plain(nodes: tuple[int, ...]) -> bool:
     return len(set(nodes)) + (nodes[0] == nodes[-1]) == len(nodes)
 
 
-def _without_cycles(walk: Walk) -> Walk:
-    nodes, rels = [walk[0][0]], list[int]()
-    for step, (node, rel) in enumerate(zip(walk[0][1:], walk[1], strict=True), 1):
-        if node in nodes and not (step == len(walk[1]) and node == nodes[0]):
+def _without_cycles(path: IdPath) -> IdPath:
+    nodes, rels = [path.nodes[0]], list[int]()
+    for step, (node, rel) in enumerate(zip(path.nodes[1:], path.rels, strict=True), 1):
+        if node in nodes and not (step == len(path.rels) and node == nodes[0]):
             keep = nodes.index(node)
             del nodes[keep + 1 :], rels[keep:]
         else:
             nodes.append(node)
             rels.append(rel)
-    return tuple(nodes), tuple(rels), walk[2]
+    return IdPath(tuple(nodes), tuple(rels), path.log_prob)
 
 
-def distinct_walks(walks: list[Walk], most: int) -> list[Walk]:
-    """Up to `most` of one answer's walks, which come best first.
+def distinct_paths(paths: list[IdPath], most: int) -> list[IdPath]:
+    """Up to `most` of one answer's paths, which come best first and keep that order.
 
-    Cycles are left out or, if all have one, cut out. A detour around another walk is left out.
-    Walks that follow a new rule go before further instances of one that is already shown.
+    Cycles are left out or, if all have one, cut out. A detour around another path is left out.
+    Paths that follow a new rule are chosen before further instances of one that is shown.
     """
-    plain = [walk for walk in walks if _is_plain(walk[0])] or list(map(_without_cycles, walks))
-    # A single edge is passed by every walk, so it makes none of them a detour.
-    routes = [set(nodes) for nodes, rels, _ in plain if len(rels) > 1]
-    new_rules: dict[tuple[int, ...], Walk] = {}
+    plain = [path for path in paths if _is_plain(path.nodes)] or list(map(_without_cycles, paths))
+    # A single edge is passed by every path, so it makes none of them a detour.
+    longest = max((len(path.rels) for path in plain), default=0)
+    routes = [set(nodes) for nodes, rels, _ in plain if 1 < len(rels) < longest]
+    new_rules: dict[tuple[int, ...], int] = {}
     seen, repeats = set(), []
-    for walk in plain:
-        nodes, rels, _ = walk
+    for place, (nodes, rels, _) in enumerate(plain):
         if nodes in seen or (len(rels) > 2 and any(map(set(nodes).__gt__, routes))):
             continue
         seen.add(nodes)
-        if new_rules.setdefault(rels, walk) is not walk:
-            repeats.append(walk)
+        if new_rules.setdefault(rels, place) != place:
+            repeats.append(place)
         if len(new_rules) == most:
             break
-    return sorted([*new_rules.values(), *repeats][:most], key=lambda walk: -walk[2])
+    return [plain[place] for place in sorted([*new_rules.values(), *repeats][:most])]
 
 
-def best_walks(
-    graph: GraphIndex, ends: Ends, index: Tensor, group: Tensor, head: Tensor, most: int
-) -> Iterator[list[Walk]]:
-    """Each group's `most` likeliest walks, among the paths `index` that start at its `head`."""
-    best = segment_topk(pick(ends.log_prob, index), group, len(head), most)
-    paths, group = ends.paths(graph, pick(index, best)), pick(group, best)
-    nodes = torch.cat([pick(head, group)[:, None], paths.node_index], dim=1)
+def id_paths(paths: Paths, head: Tensor) -> Iterator[IdPath]:
+    """Each of `paths`, which start at their own `head`."""
+    nodes = torch.cat([head[: len(paths), None], paths.node_index], dim=1)
     # Flat lists of numbers: thousands of small lists at once would set off the garbage collector.
     columns = paths.length, nodes.flatten(), paths.rel_type.flatten(), paths.log_prob
     length, route, rels, log_prob = (tuple(value.tolist()) for value in columns)
     hops = paths.rel_type.size(1)
+    for row, size in enumerate(length):
+        at = row * hops
+        yield IdPath(route[at + row : at + row + size + 1], rels[at : at + size], log_prob[row])
 
-    def walk(row: int) -> Walk:
-        at, size = row * hops, length[row]
-        return route[at + row : at + row + size + 1], rels[at : at + size], log_prob[row]
 
-    bounds = Segments.from_rows(group, len(head)).ptr.tolist()
-    return (list(map(walk, range(start, end))) for start, end in pairwise(bounds))
+def best_paths(
+    candidates: Candidates, most: int, merit: Tensor | None = None
+) -> Iterator[list[IdPath]]:
+    """Each candidate's `most` best paths: by `merit`, one for each of its paths, or likeliest."""
+    (path, owner), tree = candidates.paths, candidates.tree
+    merit = pick(tree.log_prob, path) if merit is None else merit
+    best = segment_topk(merit, owner, len(candidates), most)
+    paths = tree.paths(candidates.graph, pick(path, best))
+    rows = id_paths(paths, pick(candidates.head, paths.query))
+    counts = Segments.from_rows(pick(owner, best), len(candidates)).ptr.diff().tolist()
+    return (list(islice(rows, count)) for count in counts)
 
 
 class Namer:
@@ -115,11 +125,11 @@ class Namer:
     def directed(self, rel: int) -> tuple[Relation, bool]:
         return self.relations[rel % self.num_relations], rel >= self.num_relations
 
-    def path(self, walk: Walk) -> Path:
-        entities, steps = list(map(self.entity, walk[0])), []
-        for start, rel, end in zip(entities, walk[1], entities[1:], strict=False):
+    def path(self, path: IdPath) -> Path:
+        entities, steps = list(map(self.entity, path.nodes)), []
+        for start, rel, end in zip(entities, path.rels, entities[1:], strict=False):
             relation, inverse = self.directed(rel)
             steps.append(
                 Step(end, relation, start, True) if inverse else Step(start, relation, end, False)
             )
-        return Path(tuple(steps), walk[2])
+        return Path(tuple(steps), path.log_prob)

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, NamedTuple, TypeVar
 
@@ -241,12 +241,16 @@ class Fact(Result):
     """Its place among the new answers to (head, relation, ?)."""
     known: str | None = None
     """The split that states it, if any."""
+    error: str | None = field(default=None, kw_only=True)
+    """Why a triple that was given to `score` could not be judged."""
 
     @property
     def title(self) -> str:
         return f"{self.head} {arrow(self.relation, False)} {self.tail}"
 
     def __str__(self) -> str:
+        if self.error is not None:
+            return f"{self.title}  Error: {printable(self.error)}"
         if self.answer is None:
             return f"{self.title}  no path found"
         paths = (f"    {path}" for path in self.answer.paths)
@@ -264,6 +268,7 @@ class Fact(Result):
             "rank": self.rank,
             "known": self.known,
             "paths": [path.to_json() for path in answer.paths] if answer else [],
+            **({} if self.error is None else {"error": self.error}),
         }
 
     def rows(self) -> Iterable[dict[str, Any]]:

@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from torch_mhr.explain.results import Relation, Result, Results, arrow
-from torch_mhr.graph.index import GraphIndex
-from torch_mhr.kge.scorer import spaced
-from torch_mhr.segments import pick, safe_exp, segment_logsumexp, segment_sum, where
+from torch_mhr.graph.graph import Graph
+from torch_mhr.segments import Segments, arange_like, pick, safe_exp, segment_sum, spaced, where
 from torch_mhr.storage import output
 from torch_mhr.walk import MHRWalker
 
-MOST_PAIRS = 200_000
-"""A join that would pass this many pairs continues from a sample of its starting entities."""
+MOST_PATHS = 200_000
+"""A join that would pass this many paths continues from a sample of its starting entities."""
+_ROUTES = 4  # paths kept between two entities when there are too many; two suffice for three hops
 
 
 @dataclass(repr=False)
@@ -31,9 +31,9 @@ class Rule(Result):
     body: list[tuple[Relation, bool]]
     """Each hop's relation, and whether it is walked backwards."""
     support: int
-    """The distinct pairs x ≠ y that the body joins and for which the relation holds."""
+    """Those of `pairs` for which the relation holds."""
     pairs: int
-    """All the distinct pairs x ≠ y that the body joins."""
+    """The distinct pairs that the body joins by a path that visits no entity twice."""
     estimated: bool
     """Whether the counts were scaled up from a sample."""
     share: float | None = None
@@ -97,37 +97,51 @@ class Rules(Results[Rule]):
             scratch.write_text("".join(f"{rule.anyburl()}\n" for rule in self), encoding="utf-8")
 
 
-def count_rule(graph: GraphIndex, relation: int, body: tuple[int, ...]) -> tuple[int, int, bool]:
+def count_rule(graph: Graph, relation: int, body: tuple[int, ...]) -> tuple[int, int, bool]:
     """The support, the number of joined pairs, and whether both are estimates."""
     starts = torch.searchsorted(graph.group_ptr, where(graph.group_rel == body[0]), right=True) - 1
-    # All support comes from starts that have the relation, which one sample of all might miss.
-    has = graph.count(starts, torch.full_like(starts, relation)) > 0
-    first, second = (_join(graph, relation, body, starts[part]) for part in (has, ~has))
-    return first[0], first[1] + second[1], first[2] or second[2]
-
-
-def _join(
-    graph: GraphIndex, relation: int, body: tuple[int, ...], starts: Tensor
-) -> tuple[int, int, bool]:
-    size = graph.num_nodes
     # Numbered in a random order, so that the first so many are a fair sample.
     order = torch.randperm(len(starts), generator=torch.Generator().manual_seed(0))
-    node = starts = pick(starts, order.to(starts.device))
-    origin, kept = torch.arange(len(starts), device=node.device), len(starts)
-    for rel in body:
-        distinct, which = node.unique(return_inverse=True)
-        fan = pick(graph.count(distinct, torch.full_like(distinct, rel)), which)
-        cost = segment_sum(fan, origin, kept).cumsum(0)
-        kept = max(int((cost <= MOST_PAIRS).sum()), min(kept, 2))
-        origin, node = origin[origin < kept], node[origin < kept]
+    starts = pick(starts, order.to(starts.device))
+    facts = graph.count(starts, torch.full_like(starts, relation))
+    support, others, estimated = 0.0, 0.0, False
+    # All support comes from starts that have the relation, which one sample of all might miss.
+    for part in filter(len, (where(facts), where(facts == 0))):
+        origin, node, kept, thinned = _join(graph, body, starts[part])
+        sample, own = starts[part[:kept]], facts[part]
+        held = len(graph.stated(sample, torch.full_like(sample, relation), origin, node))
+        # Scaled by facts, not by starts, so that it cannot pass their number.
+        support += held * int(own.sum()) / max(int(own[:kept].sum()), 1)
+        others += (len(node) - held) * len(part) / kept
+        estimated |= thinned or kept < len(part)
+    return round(support), round(support) + round(others), estimated
+
+
+def _join(graph: Graph, body: tuple[int, ...], starts: Tensor) -> tuple[Tensor, Tensor, int, bool]:
+    """The pairs (place in `starts`, end) that `body` joins, for the first so many starts.
+
+    Also returns how many, and whether a pair may have been lost with a dropped path.
+    """
+    size, kept, thinned = graph.num_nodes, len(starts), False
+    origin, visited = arange_like(starts), starts[:, None]
+    for hops, rel in enumerate(body):
+        node = visited[:, -1].contiguous()
+        fan = graph.count(node, torch.full_like(node, rel))
+        if int(fan.sum()) > MOST_PATHS:
+            keys, order = (origin * size + node).sort(stable=True)
+            pairs = Segments.from_counts(keys.unique_consecutive(return_counts=True)[1])
+            few = order[arange_like(order) - pairs.spread(pairs.ptr[:-1]) < _ROUTES]
+            thinned |= len(few) < len(order) and len(body) > 3
+            cost = segment_sum(fan[few], origin[few], kept).cumsum(0)
+            kept = max(int((cost <= MOST_PATHS).sum()), min(kept, 2))
+            few = few[origin[few] < kept]
+            origin, visited, node = origin[few], visited[few], node[few]
         segments, node = graph.answers(node, torch.full_like(node, rel))
-        keys = (segments.spread(origin) * size + node).unique()
-        origin, node = keys // size, keys % size
-    other = node != pick(starts, origin)
-    origin, node, sample = origin[other], node[other], starts[:kept]
-    support = len(graph.stated(sample, torch.full_like(sample, relation), origin, node))
-    scale = len(starts) / max(kept, 1)
-    return round(support * scale), round(len(node) * scale), kept < len(starts)
+        visited = torch.cat([segments.spread(visited), node[:, None]], dim=1)
+        fresh = where((visited[:, : hops + 1] != node[:, None]).all(1))
+        origin, visited = pick(origin, pick(segments.row, fresh)), pick(visited, fresh)
+    keys = (origin * size + visited[:, -1]).unique()
+    return keys // size, keys % size, kept, thinned
 
 
 def relied_on(
@@ -146,12 +160,14 @@ def relied_on(
     picked = [part[:, spaced(part.size(1), samples, part.device)] for part in parts]
     head, rel, tail = torch.cat(picked, dim=1)
     weights: dict[int, Any] = defaultdict(Counter)
-    for part, ends in walker.search(head, rel, 16, skip_known=True, hide=tail, towards=tail):
-        total = segment_logsumexp(ends.log_prob, ends.query, part.stop - part.start)
-        share = safe_exp(ends.log_prob - pick(total, ends.query))
+    for found in walker.search(head, rel, 16, skip_known=True, hide=tail, towards=tail):
+        share = safe_exp(found.tree.log_prob - pick(found.total, found.pool_of_path))
         index = where(share > 0.01)
-        paths = ends.paths(walker.graph, index)
-        columns = rel[part][paths.query], paths.rel_type, paths.length, share[index]
+        paths = found.tree.paths(walker.graph, index)
+        nodes = torch.cat([found.head[paths.query, None], paths.node_index], 1).sort().values
+        plain = ~((nodes.diff() == 0) & (nodes[:, 1:] >= 0)).any(1)  # as `count_rule` counts
+        columns = found.rel[paths.query], paths.rel_type, paths.length, share[index]
+        columns = tuple(column[plain] for column in columns)  # type: ignore[assignment]
         for relation, body, length, weight in zip(*(c.tolist() for c in columns), strict=True):
             weights[relation][tuple(body[:length])] += weight
     return {

@@ -1,4 +1,4 @@
-"""Checks on the id tensors that users pass to a model."""
+"""Checks on the tensors that users pass to a model, or that their own parts return."""
 
 import torch
 from torch import Tensor
@@ -22,3 +22,9 @@ def check_ids(**arguments: tuple[Tensor, int]) -> list[Tensor]:
         if len(outside):
             raise InputError(f"{name} holds {int(outside[0])}; ids run from 0 to {size - 1}")
     return [value.long() for value, _ in arguments.values()]
+
+
+def check_shape(part: str, value: object, *shape: int) -> None:
+    if not isinstance(value, Tensor) or value.shape != shape:
+        found = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
+        raise InputError(f"{part} must return shape {list(shape)}, not {found}")

@@ -44,7 +44,9 @@ def ensure_splits(data: Data, seed: int = 0, relations: Sequence[int] | None = N
 
     edges = out.train_mask.nonzero().squeeze(1)
     triples = split_triples(out, "train").cpu().numpy()
-    parts = _hold_out(triples, wanted[edges].cpu().numpy(), len(missing), seed)
+    asked = wanted[edges].cpu().numpy()
+    size = min(MAX_HELD_OUT, round(HELD_OUT_SHARE * int(asked.sum())))
+    parts = hold_out(triples, asked, size, len(missing), seed)
     for key, part in zip(missing, parts, strict=True):
         held = edges[torch.from_numpy(part).to(edges.device)]
         out[key] = out[key].index_fill(0, held, True)
@@ -65,12 +67,16 @@ def _wanted(data: Data, relations: Sequence[int] | None) -> torch.Tensor:
     return torch.isin(data.edge_type, torch.as_tensor(relations, device=data.edge_type.device))
 
 
-def _hold_out(triples: np.ndarray, wanted: np.ndarray, parts: int, seed: int) -> list[np.ndarray]:
-    """The positions of ``parts`` disjoint sets of triples, of about equal size."""
-    size = min(MAX_HELD_OUT, round(HELD_OUT_SHARE * int(wanted.sum())))
+def hold_out(
+    triples: np.ndarray, wanted: np.ndarray, size: int, parts: int, seed: int, lone: bool = False
+) -> list[np.ndarray]:
+    """The positions of `parts` disjoint sets of about `size` of the `wanted` triples each.
+
+    Their twins go with them, unless they are to be `lone`.
+    """
     if size == 0:
         return [np.empty(0, dtype=np.int64)] * parts
-    ticket = _tickets(triples, seed)
+    ticket = _tickets(triples, seed, lone)
     last = int(OVERDRAW * parts * size)
     drawn = np.flatnonzero(ticket <= np.partition(ticket[wanted], last)[last])
     drawn = drawn[np.isin(ticket[drawn], ticket[drawn[wanted[drawn]]])]
@@ -95,11 +101,11 @@ def _last_uses(ids: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     return np.repeat(drawn, len(ids))[lost][::-1][first]
 
 
-def _tickets(triples: np.ndarray, seed: int) -> np.ndarray:
+def _tickets(triples: np.ndarray, seed: int, lone: bool) -> np.ndarray:
     """A random uint64 for each triple, the same for all triples that state one fact."""
     head, relation, tail = triples
     family = np.arange(2 * relation.max() + 2)
-    first, second = directed_pairs(find_twins(triples))
+    first, second = np.zeros((2, 0), int) if lone else directed_pairs(find_twins(triples))
     while (family[first] != family[second]).any():
         np.minimum.at(family, first, family[second])
     forward, backward = family[2 * relation], family[2 * relation + 1]

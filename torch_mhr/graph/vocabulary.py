@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -78,18 +80,32 @@ class Vocabulary:
                 Exact ids win, then display names, then matches in another letter case.
             types: The type ids to prefer when the name occurs in several types.
         """
-        text = ":".join(map(_text, name)) if isinstance(name, tuple) else _text(name)
-        found = next(filter(None, self._entity_matches(name)), [])
+        found = self._matches(name)
         if len(found) > 1 and types is not None and self.entity_types is not None:
             preferred = set(map(int, types))
             found = [i for i in found if self.entity_types[i] in preferred] or found
-        if len(found) == 1:
-            return found[0]
-        if found:
+        return self._only(name, found)
+
+    def namesakes(self, name: Name | tuple[str, Name]) -> list[int]:
+        """The index of the entity of this name in each type that has one."""
+        found, types = self._matches(name), self.entity_types
+        kinds = [types[i] if types else 0 for i in found]
+        return [
+            self._only(name, [i for i, own in zip(found, kinds, strict=True) if own == kind])
+            for kind in dict.fromkeys(kinds)
+        ]
+
+    def _matches(self, name: Name | tuple[str, Name]) -> list[int]:
+        if found := next(filter(None, self._entity_matches(name)), []):
+            return found
+        raise UnknownNameError(f"unknown entity {_spelt(name)!r}{self._entity_hint(name)}")
+
+    def _only(self, name: Name | tuple[str, Name], found: list[int]) -> int:
+        if len(found) > 1:
             raise UnknownNameError(
-                f"{text!r} names {len(found)} entities: {_listed(found, self._describe)}"
+                f"{_spelt(name)!r} names {len(found)} entities: {_listed(found, self._describe)}"
             )
-        raise UnknownNameError(f"unknown entity {text!r}{self._entity_hint(name)}")
+        return found[0]
 
     def relation(self, name: Name | tuple[str, str, str]) -> tuple[int, bool]:
         """The index of a relation, and whether ``name`` is that of its folded inverse.
@@ -151,8 +167,27 @@ class Vocabulary:
         return str(self.relation_id(index))
 
     def entity_map(self, other: "Vocabulary") -> Tensor:
-        """``[other.num_entities]``: the index here of each of its entities, or -1."""
-        return _positions(self.entity_keys(), other.entity_keys())
+        """``[other.num_entities]``: the index here of each of its entities, or -1.
+
+        Where only one of the two has types, ids alone are matched, and must be unique.
+        """
+        if (self.entity_types is None) == (other.entity_types is None):
+            return _positions(self.entity_keys(), other.entity_keys())
+        if any(len(set(names._ids.texts)) < names.num_entities for names in (self, other)):
+            raise InputError(
+                "ids recur in several types, so both graphs need types; only one has them"
+            )
+        return _positions(self._ids.texts, other._ids.texts)
+
+    def hashes(self, triples: Tensor) -> Tensor:
+        """A number for each of ``[3, n]`` triples, the same in any graph that has their ids."""
+        head, rel, tail = triples.cpu().numpy()
+        entities, relations = (
+            pd.util.hash_array(np.array(list(map(str, ids)), dtype=object), categorize=False)
+            for ids in (self._entity_ids, self._relation_ids)
+        )
+        mixed = pd.util.hash_array(pd.util.hash_array(entities[head]) ^ relations[rel])
+        return torch.from_numpy((mixed ^ entities[tail]).view(np.int64)).to(triples.device)
 
     def relation_map(self, other: "Vocabulary") -> Tensor:
         """``[other.num_relations]``: the index here of each of its relations, or -1."""
@@ -261,6 +296,10 @@ def _text(name: Any) -> str:
         return str(operator.index(name))
     except TypeError:
         raise InputError(f"a name must be a string or an integer, not {name!r}") from None
+
+
+def _spelt(name: Any) -> str:
+    return ":".join(map(_text, name)) if isinstance(name, tuple) else _text(name)
 
 
 def _listed(positions: Sequence[int], describe: Callable[[int], str]) -> str:

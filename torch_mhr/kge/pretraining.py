@@ -1,5 +1,6 @@
 """Pretraining with inverse relations and a sampled softmax."""
 
+import copy
 import math
 from typing import Any
 
@@ -8,14 +9,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_mhr.data import load_kg, split_triples
-from torch_mhr.graph.index import Facts, with_inverses
+from torch_mhr.evaluation import filtered_ranks
+from torch_mhr.graph.index import TripleSet, with_inverses
 from torch_mhr.kge.base import MODELS, VectorModel
 from torch_mhr.kge.models import Bilinear
-from torch_mhr.kge.scorer import Scorer, spaced
+from torch_mhr.kge.scorer import Scorer
 from torch_mhr.metrics import summarize
+from torch_mhr.modes import full_precision
 from torch_mhr.optim import Budget, Journal, MixedOptimizer, seeded, train
 from torch_mhr.optim.distributed import sparse_gradients_work
-from torch_mhr.segments import pick
+from torch_mhr.segments import pick, spaced
 from torch_mhr.settings import SCORERS, ScorerSettings, check_choice, check_number
 
 _LEARNING_RATE = {"complex": 0.1, "distmult": 0.1, "conve": 0.006, "transe": 0.01, "rotate": 0.01}
@@ -61,7 +64,7 @@ class Pretraining:
         filled: Any = fill_in(name, settings, num_nodes, triples.size(1))  # now without Nones
         self.settings = filled
         self.examples = with_inverses(triples, num_relations)
-        self.known = Facts(torch.cat([triples, val], dim=1), *self.sizes)
+        self.known = TripleSet(torch.cat([triples, val], dim=1), *self.sizes)
         most = min(max(40_000_000 // num_nodes, 32), 3000)
         self.val = with_inverses(val[:, spaced(val.size(1), most, val.device)], num_relations)
 
@@ -114,23 +117,25 @@ class Pretraining:
                 loss = loss + settings.relation_weight * F.cross_entropy(pair @ every_rel.t(), rel)
         return loss
 
+    @full_precision()
     def run(
-        self, stage: str, budget: Budget, journal: Journal, seed: int
+        self, stage: str, budget: Budget, journal: Journal, seed: int, start: Any = None
     ) -> tuple[VectorModel, float | None]:
-        """The trained model and its validation MRR."""
-        with seeded(seed, "scorer"):
-            model = self.new_model()
+        """The trained model and its validation MRR. Given `start`, trains a copy of that on."""
+        with seeded(self.examples.device, seed, "scorer"):
+            model = self.new_model() if start is None else copy.deepcopy(start).requires_grad_()
 
         def validate() -> float:
-            return summarize(Scorer(model, *self.sizes, copy=False).ranks(self.val, self.known))[
-                "mrr"
-            ]
+            answer = Scorer(model, *self.sizes, copy=False).answer
+            return summarize(filtered_ranks(answer, self.val, self.known))["mrr"]
 
+        # A fresh optimiser's first steps would undo much of what `start` has learned.
+        lr = self.settings.lr * (1 if start is None else 0.2)
         rule: Any = "adagrad" if isinstance(model, Bilinear) else "adam"
         score = train(
             stage,
             model,
-            MixedOptimizer(model.parameters(), self.settings.lr, rule),
+            MixedOptimizer(model.parameters(), lr, rule),
             lambda index: self.loss(model, index),
             examples=self.examples.size(1),
             batch_size=self.settings.batch_size,
@@ -138,7 +143,7 @@ class Pretraining:
             journal=journal,
             seed=seed,
             validate=validate if self.val.size(1) else None,
-            validations=5,
+            validations=5 if start is None else 1,
         )
         return model, score
 

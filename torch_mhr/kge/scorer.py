@@ -1,6 +1,7 @@
 """A frozen embedding model as the walker uses it: in both directions, and calibrated."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,19 +10,15 @@ from torch_geometric.nn import KGEModel
 
 from torch_mhr.data import load_kg, split_triples
 from torch_mhr.errors import InputError
-from torch_mhr.graph.index import Facts, invert, with_inverses
+from torch_mhr.evaluation import Scores, both_ways, first_copies
+from torch_mhr.graph.index import Sizes, TripleSet, invert, with_inverses
 from torch_mhr.graph.triples import all_triples, degrees
 from torch_mhr.kge.base import VectorModel, private_copy
-from torch_mhr.metrics import Metrics, by_direction, check_scores, mean_rank
-from torch_mhr.segments import Segments, distinct, pick
+from torch_mhr.metrics import Metrics, by_direction, check_scores
+from torch_mhr.modes import full_precision
+from torch_mhr.segments import Segments, pick, spaced
 
 _SCORES_AT_ONCE = 2**22
-
-
-def spaced(size: int, most: int, device: torch.device) -> Tensor:
-    """At most `most` evenly spaced positions below `size`: a sample that needs no seed."""
-    count = min(size, most)
-    return torch.arange(count, device=device) * size // max(count, 1)
 
 
 class Scorer(nn.Module):
@@ -86,6 +83,7 @@ class Scorer(nn.Module):
         return model.combine(pick(self.table(), head), vector)
 
     @torch.no_grad()
+    @full_precision()
     def pairs(
         self, head: Tensor, rel: Tensor, segments: Segments, tail: Tensor, backwards: bool = False
     ) -> Tensor:
@@ -99,6 +97,7 @@ class Scorer(nn.Module):
         return torch.cat([self.model(*part) for part in triples.split(16384, dim=1)])
 
     @torch.no_grad()
+    @full_precision()
     def tails(self, head: Tensor, rel: Tensor, tail: Tensor | None = None) -> Tensor:
         """Scores the same tails, by default all, for every query: [queries, tails]."""
         query = self._query(head, *self._as_model_sees(rel, backwards=False))
@@ -116,6 +115,10 @@ class Scorer(nn.Module):
     def _log_odds(self, score: Tensor, reference: Tensor, row: Tensor, scale: Any) -> Tensor:
         share = math.log(self.num_nodes / reference.size(1))
         return scale * score - pick((scale * reference).logsumexp(1) + share, row)
+
+    @property
+    def calibrated(self) -> bool:
+        return self.calibration.tolist() != [1, 0]
 
     def calibrate(self, triples: Tensor) -> None:
         """Sets the scale and shift of `worth` from true triples, [3, n]."""
@@ -141,22 +144,22 @@ class Scorer(nn.Module):
         score, reference = self.pairs(head, rel, segments, tail), self._reference(head, rel)
         return 0.99 * (self._log_odds(score, reference, segments.row, scale) + shift).sigmoid()
 
-    def ranks(self, triples: Tensor, known: Facts) -> Tensor:
-        """Filtered ranks of the tails of `triples`, [3, n], among all entities."""
-        keys, order = (triples[1] * self.num_nodes + triples[0]).sort()
-        ranks = torch.empty_like(keys, dtype=torch.float)
-        size = max(_SCORES_AT_ONCE // self.num_nodes, 8)
-        for part, index in zip(keys.split(size), order.split(size), strict=True):
-            asked, first = distinct(part)  # triples that pose one query share its scores
-            head, rel, _ = triples[:, pick(index, first)]
-            score = self.tails(head, rel)
-            check_scores(score.sum())
-            target = score[asked, pick(triples[2], index)]
-            segments, answer = known.answers(head, rel)
-            score[segments.row, answer] = -torch.inf
-            ranks[index] = mean_rank(pick(score, asked), target).float()
-        return ranks
+    def answer(self, head: Tensor, rel: Tensor, among: Tensor | None = None) -> Iterator[Scores]:
+        """For `torch_mhr.evaluation`: the scores of all entities, or of each row of `among`."""
+        size = max(_SCORES_AT_ONCE // (self.num_nodes if among is None else 8 * among.size(1)), 8)
+        for start in range(0, len(head), size):
+            part = slice(start, min(start + size, len(head)))
+            if among is None:
+                yield Scores(part, self.tails(head[part], rel[part]))
+                continue
+            query, column = (among[part] < self.num_nodes).nonzero().t().contiguous()
+            segments, node = (
+                Segments.from_rows(query, part.stop - start),
+                among[part][query, column],
+            )
+            yield Scores(part, self.pairs(head[part], rel[part], segments, node), query, node)
 
+    @full_precision()
     def embeddings(self, width: int) -> tuple[Tensor, Tensor]:
         """Entity [N, width] and relation [2R, width] vectors to start a walker from."""
         every = torch.arange(2 * self.num_relations, device=self.calibration.device)
@@ -182,14 +185,11 @@ def evaluate(model: KGEModel, data: Any, split: str = "test") -> dict[str, Metri
     is a miss.
     """
     data = load_kg(data)
-    sizes = data.num_nodes, data.num_relations
+    sizes = Sizes(data.num_nodes, data.num_relations)
     scorer = Scorer(model, *sizes).to(data.edge_index.device)
     train, triples = split_triples(data, "train"), split_triples(data, split)
-    triples = triples[:, ~Facts(train, *sizes).has(*triples)]
+    triples = triples[:, first_copies(triples) & ~TripleSet(train, *sizes).has(*triples)]
     if triples.size(1) == 0:
         raise InputError(f"split {split!r} has no triples outside training")
-    known = Facts(all_triples(data), *sizes)
-    queries = with_inverses(triples, data.num_relations)
-    seen = degrees(train, data.num_nodes) > 0
-    unseen = ~(seen[queries[0]] & seen[queries[2]])
-    return by_direction(scorer.ranks(queries, known).masked_fill(unseen, torch.inf))
+    known, seen = TripleSet(all_triples(data), *sizes), degrees(train, data.num_nodes) > 0
+    return by_direction(both_ways(scorer.answer, triples, known, seen))

@@ -12,9 +12,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 from torch_mhr.errors import InputError, is_out_of_memory
 from torch_mhr.optim.distributed import agree, rank
 from torch_mhr.run_folder import CHECKPOINT, LOG, claimed, replacing
-from torch_mhr.storage import Tensors, dump_lines, dump_tensors, read_tensors
+from torch_mhr.storage import FORMAT, Tensors, dump_lines, dump_tensors, read_tensors
 
 CHECKPOINT_SECONDS = 30.0
+
+Callback = Callable[[dict[str, Any]], Any]
+"""Gets each row of the metrics log. If it returns True, training ends there."""
 
 
 class Journal:
@@ -24,14 +27,20 @@ class Journal:
     holds both, and the state of the stage that is running.
     """
 
-    def __init__(self, folder: Path | None = None, spent: float = 0.0) -> None:
-        self.folder = folder
-        self.notes: dict[str, Any] = {}
+    def __init__(
+        self, folder: Path | None = None, spent: float = 0.0, callback: Callback | None = None
+    ) -> None:
+        self.folder, self.callback = folder, callback
+        self.notes: dict[str, Any] = {"format": FORMAT}
         self.tensors: Tensors = {}
         self.history: list[dict[str, Any]] = []
         self._origin = time.monotonic() - spent
         self._next_save, self._saves = 0.0, 0
         self._show: Callable[[str, float], None] | None = None
+
+    @property
+    def stopped(self) -> bool:
+        return "stopped" in self.notes
 
     def elapsed(self) -> float:
         return time.monotonic() - self._origin
@@ -71,6 +80,11 @@ class Journal:
     def restore(self) -> None:
         assert self.folder is not None
         self.tensors, info = read_tensors(self.folder / CHECKPOINT)
+        if info["notes"].get("format") != FORMAT:
+            raise InputError(
+                f"an earlier release began the fit in {self.folder}: finish it with that release, "
+                "or start again with --overwrite"
+            )
         self.notes, self.history = info["notes"], info["history"]
         self._origin -= info["elapsed"]
 
@@ -92,6 +106,10 @@ class Journal:
                 dump_lines(scratch / LOG, self.history)
         if self._show is not None and not Console(stderr=True).is_terminal:
             Console(stderr=True).print(f"{self.elapsed():.0f} s  {self._status()}", markup=False)
+        if self.callback is not None:
+            stop = rank() == 0 and self.callback(dict(self.history[-1]))
+            if agree(bool(stop)):
+                self.notes["stopped"] = True
 
     def _status(self) -> str:
         scored = [entry for entry in self.history if entry.get("mrr") is not None]

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from torch_mhr.allocator import keep_freed_memory
 from torch_mhr.errors import InputError
 from torch_mhr.optim.distributed import agree, rank, world_size
 from torch_mhr.optim.journal import Journal
 from torch_mhr.storage import Tensors, under_prefix, with_prefix
+
+_GPUS = ("cuda", "mps", "xpu")
 
 
 @dataclass(frozen=True)
@@ -31,21 +32,19 @@ def _mix(*parts: object) -> int:
 
 
 @contextmanager
-def seeded(*parts: object) -> Iterator[None]:
-    """Seeds torch from `parts`, and puts the caller's random state back afterwards."""
-    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if _on_gpu() else []):
-        _reseed(*parts)
+def seeded(device: torch.device, *parts: object) -> Iterator[None]:
+    """Seeds the CPU and `device` from `parts`, and puts their random states back afterwards."""
+    gpu = device.type in _GPUS
+    with torch.random.fork_rng([device] * gpu, device_type=device.type if gpu else "cuda"):
+        _reseed(device, *parts)
         yield
 
 
-def _on_gpu() -> bool:
-    return torch.cuda.is_initialized()
-
-
-def _reseed(*parts: object) -> None:
+def _reseed(device: torch.device, *parts: object) -> None:
     torch.default_generator.manual_seed(_mix(*parts))
-    if _on_gpu():
-        torch.cuda.manual_seed(_mix(*parts))
+    if device.type in _GPUS:
+        state = torch.Generator(device).manual_seed(_mix(*parts)).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
 
 
 class _Task(nn.Module):
@@ -59,6 +58,7 @@ class _Task(nn.Module):
         return self.loss(index)
 
 
+@torch.enable_grad()
 def train(
     stage: str,
     model: nn.Module,
@@ -83,12 +83,13 @@ def train(
         loss: Maps the numbers of a batch's examples to their loss.
         validate: Scores the model, higher being better, at `validations` even intervals.
     """
-    keep_freed_memory()
     fresh = {"step": 0, "start": journal.now(), "checks": 0, "best": None, "pause": 0}
     state = journal.notes.setdefault(stage, fresh)
+    state["done"] = state.get("done") or journal.stopped
+    device = next(model.parameters()).device
     best = _restore(stage, model, optimizer, journal)
     task: nn.Module = _Task(model, loss)
-    if world_size() > 1 and not state.get("done"):
+    if world_size() > 1 and not state["done"]:
         task = DistributedDataParallel(task, broadcast_buffers=False)
     base_lr, batch_size = optimizer.defaults["lr"], min(batch_size, examples)
     batches = max(examples // (batch_size * world_size()), 1)
@@ -110,11 +111,11 @@ def train(
             tensors |= with_prefix(f"optimizer.{number}", moments)
         return with_prefix(f"running.{stage}", tensors)
 
-    with seeded(seed):
+    with seeded(device, seed):
         model.train()
         fraction = progress()
-        while not state.get("done"):
-            _reseed(seed, stage, state["step"], rank())
+        while not state["done"]:
+            _reseed(device, seed, stage, state["step"], rank())
             epoch, number = divmod(state["step"], batches)
             start = (number * world_size() + rank()) * batch_size % examples
             for group in optimizer.param_groups:
@@ -125,6 +126,7 @@ def train(
                 raise InputError(f"the {stage}'s loss is {value}: lower its learning rate")
             value.backward()
             optimizer.step()
+            torch.clear_autocast_cache()  # it would keep the weights of the first step
             state["step"] += 1
 
             fraction = progress()
@@ -143,8 +145,8 @@ def train(
                         best.update(_copied(model))
                 state["pause"] = journal.now() - began
                 journal.log(stage=stage, step=state["step"], loss=value.item(), mrr=score)
-                state["done"] = fraction >= 1
-            if not state.get("done"):
+                state["done"] = fraction >= 1 or journal.stopped
+            if not state["done"]:
                 journal.checkpoint(snapshot)
 
     optimizer.zero_grad()

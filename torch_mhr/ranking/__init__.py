@@ -1,1 +1,5 @@
-"""From paths to ranked answers: features, the answer ranker, probabilities and evaluation."""
+"""From candidates to ranked answers: features, the answer ranker and probabilities."""
+
+from torch_mhr.ranking.features import Feature
+
+__all__ = ["Feature"]

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torch_mhr.ranking.features import QUERY_COLUMNS
 from torch_mhr.segments import pick
+
+QUERY_COLUMNS = 12
 
 
 class Calibrator(nn.Module):
@@ -32,22 +33,22 @@ class Calibrator(nn.Module):
         self.shift = nn.Parameter(torch.zeros(QUERY_COLUMNS + 1))
         self.shift_rel = nn.Parameter(torch.zeros(2 * num_relations))
 
-    def _realism(self, z: Tensor, rel: Tensor) -> Tensor:
+    def _realism(self, context: Tensor, rel: Tensor) -> Tensor:
         """Log of the likelihood ratio of a held-out query to a random one."""
-        hidden = (z - self.mean) * self.scale @ self.gate_in + pick(self.gate_rel, rel)
+        hidden = (context - self.mean) * self.scale @ self.gate_in + pick(self.gate_rel, rel)
         return (hidden + self.gate_bias[1:]).tanh() @ self.gate_out + self.gate_bias[0]
 
     def forward(
-        self, score: Tensor, query: Tensor, z: Tensor, rel: Tensor, swept: bool = False
+        self, score: Tensor, query: Tensor, context: Tensor, rel: Tensor, swept: bool = False
     ) -> Tensor:
-        """Probabilities for the log-shares `score` of the queries with features `z`.
+        """Probabilities for the log-shares `score` of the queries with features `context`.
 
         Queries that were `swept` up from a whole graph, not asked, get no benefit of the doubt.
         """
         # The margin keeps the gate open for all but clearly random queries.
-        realism = self._realism(z, rel)
+        realism = self._realism(context, rel)
         gate = realism.sigmoid() if swept else (realism + 1.5).clamp(max=0).exp()
-        shift = (z - self.mean) * self.scale @ self.shift[1:] + self.shift[0]
+        shift = (context - self.mean) * self.scale @ self.shift[1:] + self.shift[0]
         shift = shift + pick(self.shift_rel, rel)
         rest = -torch.expm1(score.clamp(max=-1e-4))
         share, lead = self.slopes.exp()
@@ -55,21 +56,27 @@ class Calibrator(nn.Module):
             pick(gate, query) * (share * score - lead * rest.log() + pick(shift, query)).sigmoid()
         )
 
-    def fit_gate(self, z: Tensor, rel: Tensor, real: Tensor) -> None:
-        self.mean, self.scale = z.mean(0), 1 / z.std(0).clamp(min=0.1)
+    def fit_gate(self, context: Tensor, rel: Tensor, real: Tensor) -> None:
+        self.mean, self.scale = context.mean(0), 1 / context.std(0).clamp(min=0.1)
         odds = (real.sum() / (~real).sum()).log()
 
         def loss() -> Tensor:
-            logit = self._realism(z, rel) + odds
+            logit = self._realism(context, rel) + odds
             return F.binary_cross_entropy_with_logits(logit, real.float(), reduction="sum")
 
         _minimise(loss, [self.gate_in, self.gate_rel, self.gate_out, self.gate_bias], 2.0)
 
     def fit_scores(
-        self, score: Tensor, query: Tensor, z: Tensor, rel: Tensor, true: Tensor, weight: Tensor
+        self,
+        score: Tensor,
+        query: Tensor,
+        context: Tensor,
+        rel: Tensor,
+        true: Tensor,
+        weight: Tensor,
     ) -> None:
         def loss() -> Tensor:
-            probability = self(score, query, z, rel).clamp(1e-6, 1 - 1e-6)
+            probability = self(score, query, context, rel).clamp(1e-6, 1 - 1e-6)
             fit = F.binary_cross_entropy(probability, true.float(), weight, reduction="sum")
             return fit + 20 * (self.shift_rel.square().sum() + self.shift[1:].square().sum())
 

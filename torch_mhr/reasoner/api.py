@@ -15,32 +15,29 @@ from torch_mhr.data import load_kg
 from torch_mhr.explain.explanation import Explanation
 from torch_mhr.explain.results import Evaluation, Fact, Prediction, Results
 from torch_mhr.explain.rules import Rules
-from torch_mhr.reasoner import evaluating, explaining, predicting, transfer
+from torch_mhr.io.files import frame_queries
+from torch_mhr.optim.journal import Callback, Journal
+from torch_mhr.reasoner import discovering, evaluating, explaining, predicting, transfer
 from torch_mhr.reasoner.engine import Engine
 from torch_mhr.reasoner.predicting import PredictOptions
-from torch_mhr.rewards import Reward
+from torch_mhr.run import Run
 from torch_mhr.run_folder import claimed
 from torch_mhr.settings import FitSettings, check_number
 from torch_mhr.training.fit import choose_device, fit
-from torch_mhr.training.run import Run
 from torch_mhr.walk import MHRWalker
 
 Folder = str | PathLike[str]
 
 
 def _rows(table: Any) -> Iterable[Any]:
-    if not isinstance(table, pd.DataFrame):
-        return table
-    keys = ["head", "relation", "tail"]
-    table = table.reindex(columns=keys) if "relation" in table else table
-    return table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
+    return frame_queries(table) if isinstance(table, pd.DataFrame) else table
 
 
 class Reasoner:
     """Answers queries on a knowledge graph by name, with the paths behind each answer.
 
-    Make one with `fit` or `load`. Wherever an entity is asked for, give its id, its display name
-    or, in a typed graph, `(type, id)`.
+    Make one with `fit`, `load` or `from_walker`. Wherever an entity is asked for, give its id, its
+    display name or, in a typed graph, `(type, id)`.
     """
 
     def __init__(self, run: Run, source: Any = None) -> None:
@@ -57,7 +54,7 @@ class Reasoner:
         overwrite: bool = False,
         device: str | torch.device | None = None,
         progress: bool = True,
-        reward: Reward | None = None,
+        callback: Callback | None = None,
         spent: float = 0.0,
         **settings: Any,
     ) -> "Reasoner":
@@ -70,29 +67,45 @@ class Reasoner:
             overwrite: Whether a run in `out` may be replaced.
             device: By default a GPU, if there is one.
             progress: Whether to show progress on standard error.
-            reward: Your own reward, for methods other than `guided`.
+            callback: Gets each validation's row of the metrics log. If it returns True, training
+                ends there, and the reasoner has the best weights so far.
             spent: Seconds of the time budget that are already used.
             **settings: Fields of `FitSettings` (such as `method`, `minutes`, `steps`, `seed` and
                 `relations`), of `WalkerSettings`, and of `ScorerSettings` behind `scorer_`.
-                `scorer` may also be a trained `KGEModel`.
+                And parts of your own: `encoder`, `history`, `action_net`, `objective` and
+                `reward` as for `MHRWalker`, a trained `KGEModel` as `scorer`, a list of
+                `Feature`s as `features`, or a `Recipe` as `method`.
         """
         run = fit(
             lambda: load_kg(data() if isinstance(data, FunctionType) else data),
             settings,
-            out=None if out is None else Path(out),
+            Journal(None if out is None else Path(out), spent, callback),
             resume=resume,
             overwrite=overwrite,
             device=choose_device(device),
             progress=progress,
-            reward=reward,
-            spent=spent,
         )
         return cls(run, data)
 
     @classmethod
-    def load(cls, folder: Folder, device: str | torch.device | None = None) -> "Reasoner":
-        """Opens a saved run, by default on a GPU if there is one."""
-        return cls(Run.load(Path(folder), choose_device(device)))
+    def load(
+        cls, folder: Folder, device: str | torch.device | None = None, **parts: Any
+    ) -> "Reasoner":
+        """Opens a saved run, by default on a GPU if there is one.
+
+        Args:
+            **parts: The parts of your own that it has, newly built, under the keywords of `fit`.
+                A run holds no code, only their weights, which are put into them.
+        """
+        return cls(Run.load(Path(folder), choose_device(device), parts))
+
+    @classmethod
+    def from_walker(cls, walker: MHRWalker) -> "Reasoner":
+        """A reasoner with a copy of a trained walker's weights, on its graph and with its names.
+
+        Nothing is trained. Answers are ranked by path probability, as `walker.test` ranks them.
+        """
+        return cls(Run.of_walker(walker), walker.data)
 
     def save(self, folder: Folder, overwrite: bool = False) -> None:
         """Writes a self-contained run: the weights, the graph and its names."""
@@ -138,18 +151,28 @@ class Reasoner:
     def discover(self, relation: Any, **options: Any) -> Results[Fact]:
         """The `top` pairs of a relation, across the whole graph, that no split states."""
         return Results(
-            predicting.discover(self._engine, relation, PredictOptions().updated(options))
+            discovering.discover(self._engine, relation, PredictOptions().updated(options))
         )
 
     def explain(self, head: Any, relation: Any, tail: Any, paths: int = 5) -> Explanation:
         """The evidence for any triple. One that the graph states is explained without its edge."""
         check_number("paths", paths, 1, 1000)
-        return explaining.explain(self._engine, (head, relation, tail), paths, self._own_graph)
+        return explaining.explain(
+            self._engine,
+            (head, relation, tail),
+            paths,
+            self.data if self._source is None else self._source,
+        )
 
     def score(self, triples: Any, paths: int = 1) -> Results[Fact]:
-        """Checks facts: the score, rank and best paths of each `(head, relation, tail)`."""
+        """Checks facts: the score, rank and best paths of each `(head, relation, tail)`.
+
+        One with an unknown name gets an `error` in place of a score.
+        """
         check_number("paths", paths, 1, 1000)
-        facts = Results(explaining.parse(self._engine, triple) for triple in _rows(triples))
+        facts = Results(
+            explaining.parse_leniently(self._engine, triple) for triple in _rows(triples)
+        )
         explaining.judge(self._engine, facts, paths)
         return facts
 
@@ -175,12 +198,9 @@ class Reasoner:
 
         An entity that is numbered after all those of the training split gets zeros.
         """
-        run = self._run
-        table = run.walker.entity_vectors() if run.scorer is None else run.scorer.table()
-        return torch.nn.functional.pad(table, (0, 0, 0, run.data.num_nodes - len(table)))
-
-    def _own_graph(self) -> Any:
-        return self.data if self._source is None else self._source
+        walker = self.walker
+        table = walker.entity_vectors() if walker.scorer is None else walker.scorer.table()
+        return torch.nn.functional.pad(table, (0, 0, 0, self._run.data.num_nodes - len(table)))
 
     @property
     def data(self) -> Data:
@@ -190,7 +210,7 @@ class Reasoner:
     @property
     def walker(self) -> MHRWalker:
         """The trained walker, on the training split."""
-        return self._run.walker
+        return self._run.model.walker
 
     @property
     def settings(self) -> FitSettings:

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from torch_mhr.data import split_triples
 from torch_mhr.errors import InputError
-from torch_mhr.explain.naming import Namer, best_walks, distinct_walks
+from torch_mhr.explain.naming import Namer, best_paths, distinct_paths
 from torch_mhr.explain.results import Answer
 from torch_mhr.explain.rules import Rule, count_rule
-from torch_mhr.graph.index import Facts
+from torch_mhr.graph.index import Sizes, TripleSet
 from torch_mhr.graph.triples import all_triples
 from torch_mhr.ranking.answers import Answerer, Answers
-from torch_mhr.segments import pick, where
-from torch_mhr.training.run import Run, within
+from torch_mhr.run import Run
+from torch_mhr.segments import pick
 
 
 class Engine:
@@ -24,49 +24,48 @@ class Engine:
 
     def __init__(self, run: Run) -> None:
         self.run, self.vocabulary = run, run.vocabulary
-        self.sizes = run.walker.num_nodes, run.walker.num_relations
-        self.namer = Namer(run.vocabulary, self.sizes[1])
+        self.sizes = Sizes(run.model.walker.num_nodes, run.model.walker.num_relations)
+        self.namer = Namer(run.vocabulary, self.sizes.num_relations)
         self.learned = [self.vocabulary.relation(name)[0] for name in run.settings.relations]
         self._count_rule = cache(lambda *rule: count_rule(self.evaluator.graph, *rule))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.run,)  # the rest is rebuilt
 
     def ids(self, values: Iterable[Any]) -> Tensor:
         return torch.tensor(list(values), dtype=torch.long, device=self.run.data.edge_type.device)
 
-    def _answerer(self, triples: Tensor | None) -> Answerer:
-        run = self.run
-        node_type = run.data.node_type[: self.sizes[0]] if "node_type" in run.data else None
-        return Answerer(run.walker.frozen(triples), run.scorer, run.ranker, node_type)
-
     @cached_property
     def evaluator(self) -> Answerer:
         """Walks the training split alone."""
-        return self._answerer(None)
+        return Answerer(self.run.model.walker.frozen(), self.run.model.ranker)
 
     @cached_property
     def predictor(self) -> Answerer:
         """Walks all of the user's facts, those that `fit` itself held out included."""
-        data = self.run.data
+        data, (walker, ranker) = self.run.data, self.run.final or self.run.model
         if torch.equal(data.fact_mask, data.train_mask):
             return self.evaluator
-        return self._answerer(self.modelled(all_triples(data)[:, data.fact_mask]))
+        return Answerer(walker.frozen(self.modelled(all_triples(data)[:, data.fact_mask])), ranker)
 
     def modelled(self, triples: Tensor) -> Tensor:
-        return triples[:, within(triples, *self.sizes)]
+        return triples[:, self.sizes.cover(triples)]
 
-    def facts(self, triples: Tensor) -> Facts:
-        return Facts(self.modelled(triples), self.run.walker.graph.num_nodes, self.sizes[1])
+    def triple_set(self, triples: Tensor) -> TripleSet:
+        nodes = self.sizes.num_nodes + self.run.model.walker.settings.no_answer
+        return TripleSet(self.modelled(triples), nodes, self.sizes.num_relations)
 
     @cached_property
-    def held_out(self) -> dict[str, Facts]:
+    def held_out(self) -> dict[str, TripleSet]:
         splits = ("valid", "test")
-        return {split: self.facts(split_triples(self.run.data, split)) for split in splits}
+        return {split: self.triple_set(split_triples(self.run.data, split)) for split in splits}
 
     def known(self, head: Tensor, rel: Tensor, tail: Tensor) -> list[str | None]:
         """The split that states each triple; "train" for any that is walked."""
         names, first = [None, "test", "valid", "train"], torch.zeros_like(head)
         splits = self.held_out["test"], self.held_out["valid"], self.predictor.graph
-        for number, facts in enumerate(splits, 1):
-            first.masked_fill_(facts.has(head, rel, tail), number)
+        for number, triples in enumerate(splits, 1):
+            first.masked_fill_(triples.has(head, rel, tail), number)
         return [names[number] for number in first.tolist()]
 
     def relation(self, name: Any) -> tuple[int, bool]:
@@ -76,28 +75,28 @@ class Engine:
             raise InputError(f"this run learned {learned} alone, not {name!r}")
         return number, flipped
 
-    def entity(self, name: Any, relation: int, as_tail: bool) -> int:
-        """An entity's number. The relation settles a name that several types share."""
-        takes, types = self.predictor.takes, None
-        if takes is not None and relation < self.sizes[1]:
-            types = where(takes[relation + self.sizes[1] * (not as_tail)]).tolist()
+    def entity(self, name: Any, relation: int, as_tail: bool, other: int | None = None) -> int:
+        """An entity's number. The relation and its `other` end settle a name that types share."""
+        kinds, types = self.vocabulary.entity_types, None
+        if kinds is not None and relation < self.sizes.num_relations:
+            pairs = self.predictor.graph.type_pairs(relation + self.sizes.num_relations * as_tail)
+            types = [own for own, far in pairs if other is None or far == kinds[other]]
         return self.vocabulary.entity(name, types)
 
     def named(
         self, answers: Answers, index: Tensor, most_paths: int, swept: bool = False
     ) -> list[Answer]:
         """The answers at `index`, each with a few distinct paths."""
-        query, node = answers.query[index], answers.node[index]
-        head, rel = pick(answers.head, query), pick(answers.rel, query)
-        paths = answers.reached.paths_to(answers.index[index])
-        found = best_walks(self.predictor.graph, answers.ends, *paths, head, 4 * most_paths + 2)
+        chosen = answers.found.only(index)
+        head, rel = pick(chosen.head, chosen.query), pick(chosen.rel, chosen.query)
+        paths = best_paths(chosen, 4 * most_paths + 2)
         probability = self.predictor.probability(answers, index, swept)
         columns = (
-            map(self.namer.entity, node.tolist()),
+            map(self.namer.entity, chosen.node.tolist()),
             answers.score[index].tolist(),
             [None] * len(index) if probability is None else probability.tolist(),
-            ([*map(self.namer.path, distinct_walks(walks, most_paths))] for walks in found),
-            self.known(head, rel, node),
+            ([*map(self.namer.path, distinct_paths(own, most_paths))] for own in paths),
+            self.known(head, rel, chosen.node),
         )
         return [Answer(*row) for row in zip(*columns, strict=True)]
 

@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,13 +11,12 @@ from torch_geometric.data import Data
 
 from torch_mhr.data import Vocabulary
 from torch_mhr.errors import InputError
-from torch_mhr.graph.index import Facts, invert, with_inverses
+from torch_mhr.graph.index import Sizes, TripleSet, invert, with_inverses
 from torch_mhr.graph.triples import MASKS, all_triples
 from torch_mhr.kge import Scorer
-from torch_mhr.optim import seeded
+from torch_mhr.nn import EntityEncoder
+from torch_mhr.run import Model, Run, visible_part
 from torch_mhr.segments import Segments, pick, weighted_sum
-from torch_mhr.training.run import Run, visible_part
-from torch_mhr.walk import MHRWalker
 
 log = logging.getLogger("torch_mhr")
 
@@ -24,7 +24,7 @@ log = logging.getLogger("torch_mhr")
 def _in_known_relations(run: Run, data: Data, names: Vocabulary) -> Data:
     """`data` with the run's relation ids, and all its masks."""
     rel = run.vocabulary.relation_map(names).to(data.edge_type.device)[data.edge_type]
-    keep = (rel >= 0) & (rel < run.walker.num_relations)
+    keep = (rel >= 0) & (rel < run.model.walker.num_relations)
     masks = {
         key: data[key] if key in data else torch.full_like(keep, key == MASKS[0]) for key in MASKS
     }
@@ -37,7 +37,7 @@ def _in_known_relations(run: Run, data: Data, names: Vocabulary) -> Data:
         log.warning(message, int(lost.sum()), example)
     # Held-out triples of unknown relations stay, under a relation of their own, to count as misses.
     rel, keep = rel.where(rel >= 0, run.vocabulary.num_relations), ~lost
-    out = Data(
+    return Data(
         edge_index=data.edge_index[:, keep],
         edge_type=rel[keep],
         fact_mask=masks["train_mask"][keep],
@@ -45,7 +45,6 @@ def _in_known_relations(run: Run, data: Data, names: Vocabulary) -> Data:
         num_relations=max(run.vocabulary.num_relations, int(rel[keep].max()) + 1),
         **{key: mask[keep] for key, mask in masks.items()},
     )
-    return out.update({"node_type": data.node_type} if "node_type" in data else {})
 
 
 def _peers(rows: Tensor, triples: Tensor, num_relations: int) -> tuple[Segments, Tensor]:
@@ -55,7 +54,7 @@ def _peers(rows: Tensor, triples: Tensor, num_relations: int) -> tuple[Segments,
     """
     node, rel, neighbour = with_inverses(triples, num_relations)
     new = rows[node] < 0
-    facts = Facts(triples, len(rows), num_relations)
+    facts = TripleSet(triples, len(rows), num_relations)
     segments, sibling = facts.answers(neighbour[new], invert(rel[new], num_relations), 16)
     owner = torch.cat([torch.arange(len(rows), device=rows.device), segments.spread(node[new])])
     source = torch.cat([rows, rows[sibling]])
@@ -69,58 +68,103 @@ def _moved(table: Tensor, peers: tuple[Segments, Tensor]) -> Tensor:
     return weighted_sum(table.detach(), segments, source, weight.to(table))
 
 
-def moved_to(run: Run, data: Data) -> Run:
-    names, old = Vocabulary.from_data(data), run.walker
-    data = _in_known_relations(run, data.to(old.triples.device), names)
-    rows = run.vocabulary.entity_map(names).to(old.triples.device)
-    rows = rows.where(rows < old.num_nodes, -1)
-    triples = all_triples(data)[:, data.train_mask]
-    embedded = old.settings.entity_embeddings or run.scorer is not None
-    strangers = (rows < 0)[triples[[0, 2]].unique()].float().mean()
-    if embedded and strangers > 0.5:
+def _inherited(names: Vocabulary, old: Vocabulary, rows: Tensor, triples: Tensor) -> Vocabulary:
+    """`names`, with the display names and types that only `old` has for the same entities."""
+    found, every = rows.tolist(), range(names.num_entities)
+    if old.entity_types is not None and names.entity_types is None:
+        # A new entity takes the type that is commonest in its place in one of its relations.
+        kinds = rows.new_tensor(old.entity_types)[rows].where(rows >= 0, -1)
+        node, rel, _ = with_inverses(triples, int(triples[1].max()) + 1)
+        votes = rows.new_zeros(int(rel.max()) + 1, max(old.entity_types) + 1)
+        votes.index_put_(
+            (rel, kinds[node].clamp(min=0)), (kinds[node] >= 0).long(), accumulate=True
+        )
+        guess = torch.zeros_like(kinds).scatter_(0, node, votes.argmax(1)[rel])
+        types = kinds.where(kinds >= 0, guess).tolist()
+        names = replace(names, entity_types=types, type_names=old.type_names)
+    if old.entity_labels is None:
+        return names
+    bare = replace(names, entity_labels=None)
+    labels = [names.entity_label(n) for n in every]
+    for n in every:
+        if found[n] >= 0 and labels[n] == bare.entity_label(n):
+            labels[n] = old.entity_labels[found[n]]
+    return replace(names, entity_labels=labels)
+
+
+def _chosen(run: Run, held_out: Tensor, final: bool) -> tuple[Model, Tensor]:
+    """The weights to move, and the hashes of what they were fitted on.
+
+    Those that saw all of the user's facts are the better, unless the new graph holds out some.
+    """
+    if run.seen is not None:
+        return run.model, run.seen
+    data, hashes = run.data, run.vocabulary.hashes(all_triples(run.data))
+    seen = data.train_mask | (data.val_mask & (run.model.ranker is not None))
+    if final and run.final and not torch.isin(held_out, hashes[data.fact_mask & ~seen]).any():
+        return run.final, hashes[seen | data.fact_mask]
+    return run.model, hashes[seen]
+
+
+def _moved_model(model: Model, data: Data, rows: Tensor, renumbered: bool) -> Model:
+    (old, ranker), sizes = model, Sizes(data.num_nodes, model.walker.num_relations)
+    walker = old.on(all_triples(data)[:, data.train_mask])
+    walker.data, walker.num_nodes = visible_part(data, sizes), sizes.num_nodes
+    encoder: Any = old.policy.encoder
+    own = {"encoder": old.policy.own_parts().get("encoder"), **(ranker.features if ranker else {})}
+    for name, part in own.items():
+        if renumbered and part is not None and not getattr(part, "inductive", False):
+            raise InputError(
+                f"your own {name} may hold the entities of the old graph by number, and this graph "
+                "numbers them otherwise; if it does not, set its attribute inductive to True"
+            )
+    embedded = isinstance(encoder, EntityEncoder) and encoder.node_emb is not None
+    strangers = (rows < 0)[walker.triples[[0, 2]].unique()].float().mean()
+    if (embedded or old.scorer is not None) and strangers > 0.5:
         raise InputError(
             f"{float(strangers):.0%} of the graph's entities are new to this run, which uses "
             "entity embeddings; fit with --inductive to walk a new graph"
         )
-    sizes = data.num_nodes, old.num_relations
-    peers = _peers(rows, triples, sizes[1])
+    peers = _peers(rows, walker.triples, sizes.num_relations)
 
-    with seeded("move"):
-        walker = MHRWalker(
-            visible_part(data, *sizes),
-            exclude_relations=old.exclude_relations,
-            twins=old.twin_pairs(),
-            **asdict(old.settings),
+    def move(table: nn.Embedding, size: int) -> None:
+        weight = torch.cat([_moved(table.weight, peers), table.weight.detach()[size:]])
+        table.weight, table.num_embeddings = (
+            nn.Parameter(weight, table.weight.requires_grad),
+            len(weight),
         )
-    weights = old.state_dict()
-    if old.policy.node_emb is not None:
-        table = old.policy.node_emb.weight.detach()
-        weights["policy.node_emb.weight"] = torch.cat(
-            [_moved(table, peers), table[old.num_nodes :]]
-        )
-    walker.load_state_dict(weights)
 
-    scorer = None
-    if run.scorer is not None:
-        model = copy.deepcopy(run.scorer.model)
-        for name, module in model.named_modules():
-            by_entity = getattr(module, "num_embeddings", None) == model.num_nodes
+    if embedded:
+        walker.policy = copy.deepcopy(old.policy)
+        move(walker.policy.encoder.node_emb, old.num_nodes)  # type: ignore[arg-type]
+    if old.scorer is not None:
+        kge = copy.deepcopy(old.scorer.model)
+        for name, module in kge.named_modules():
+            by_entity = getattr(module, "num_embeddings", None) == kge.num_nodes
             if isinstance(module, nn.Embedding) and by_entity and not name.startswith("rel"):
-                module.weight = nn.Parameter(_moved(module.weight, peers), requires_grad=False)
-                module.num_embeddings = sizes[0]
-        model.num_nodes = sizes[0]
-        scorer = Scorer(model, *sizes, copy=False)
-        scorer.calibration = run.scorer.calibration
+                move(module, kge.num_nodes)
+        kge.num_nodes = sizes.num_nodes
+        walker.scorer = Scorer(kge, *sizes, copy=False)
+        walker.scorer.calibration = old.scorer.calibration
+    return Model(walker, ranker)
 
-    own = run.vocabulary
+
+def moved_to(run: Run, data: Data, final: bool = True) -> Run:
+    """`run` on `data`. Unless `final`, with weights that saw none of its own held-out triples."""
+    names, own, device = Vocabulary.from_data(data), run.vocabulary, run.data.edge_type.device
+    data = _in_known_relations(run, copy.copy(data).to(device), names)
+    rows, triples = own.entity_map(names).to(device), all_triples(data)
     other = ["(other)"] * (data.num_relations - own.num_relations)
     vocabulary = replace(
-        names,
+        _inherited(names, own, rows, triples),
         num_relations=data.num_relations,
         relation_names=[*map(own.relation_id, range(own.num_relations)), *other],
         relation_labels=[*map(own.relation_label, range(own.num_relations)), *other],
         inverse_names=own.inverse_names,
     )
-    validation = "unseen" if strangers == 1 else "unknown"
-    parts = walker.eval(), scorer, run.ranker, run.history, validation
-    return Run(run.settings, data, vocabulary, *parts)
+    if vocabulary.entity_types is not None:
+        data.node_type = rows.new_tensor(vocabulary.entity_types)
+    model, seen = _chosen(run, vocabulary.hashes(triples[:, ~data.train_mask]), final)
+    renumbered = rows.tolist() != list(range(own.num_entities))
+    model = _moved_model(model, data, rows.where(rows < model.walker.num_nodes, -1), renumbered)
+    return Run(run.settings, data, vocabulary, model, run.history, seen=seen)

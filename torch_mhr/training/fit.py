@@ -5,34 +5,34 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch_geometric.data import Data
-from torch_geometric.nn import KGEModel
 
 from torch_mhr.data import Vocabulary, ensure_splits
 from torch_mhr.errors import InputError
-from torch_mhr.kge.base import describe
 from torch_mhr.optim import Journal, distributed
-from torch_mhr.rewards import Reward
+from torch_mhr.ranking.ranker import check_features
+from torch_mhr.run import OWN_PARTS, Run, graph_tensors
 from torch_mhr.run_folder import CHECKPOINT, MANIFEST
 from torch_mhr.settings import FitSettings, check_choice
 from torch_mhr.training.plan import default_minutes
 from torch_mhr.training.presets import PRESETS
-from torch_mhr.training.run import Run, graph_tensors, unsavable
-from torch_mhr.training.stages import Fit
+from torch_mhr.training.recipes import RECIPES, Recipe
+from torch_mhr.training.stages import Stages
 
 log = logging.getLogger("torch_mhr")
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
-    """By default, this process's GPU if there is one."""
+    """By default a GPU, if there is one. Under torchrun, "cuda" is this process's own."""
     if device in (None, "auto"):
-        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if str(device) == "cuda" and "LOCAL_RANK" in os.environ:
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
-        return torch.zeros(1, dtype=torch.double, device=device).device
+        return torch.zeros(1, device=device).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise InputError(f"cannot use device {device!r}: {str(error).splitlines()[0]}") from error
 
@@ -42,6 +42,25 @@ def _fingerprint(data: Data) -> str:
     for key in ("edge_index", "edge_type", "train_mask", "val_mask"):
         digest.update(data[key].cpu().contiguous().numpy().data)
     return digest.hexdigest()
+
+
+def _parts(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Takes the user's own code out of `keywords`. Where that is a setting, "own" stands for it."""
+    parts: dict[str, Any] = {}
+    if isinstance(recipe := keywords.get("method"), Recipe):
+        parts["method"], keywords["method"] = recipe, "own"
+        for name, value in recipe.keywords.items():
+            keywords.setdefault(name, value)
+    for name in OWN_PARTS:
+        is_setting = name in ("scorer", "objective")
+        if name in keywords and (callable(keywords[name]) or not is_setting):
+            parts[name] = keywords.pop(name)
+            keywords |= {name: "own"} if is_setting else {}
+        elif keywords.get(name) == "own":
+            raise InputError(f"pass your own {name} itself, not the word 'own'")
+    if "features" in parts:
+        parts["features"] = check_features(parts["features"])
+    return parts
 
 
 def _settings(keywords: Mapping[str, Any], saved: FitSettings | None) -> FitSettings:
@@ -59,7 +78,8 @@ def _settings(keywords: Mapping[str, Any], saved: FitSettings | None) -> FitSett
     return saved
 
 
-def _with_splits(data: Data, vocabulary: Vocabulary, settings: FitSettings) -> Data:
+def with_splits(data: Data, vocabulary: Vocabulary, settings: FitSettings) -> Data:
+    """The tensors of `data` that a run keeps, with every split."""
     wanted = [vocabulary.relation(name)[0] for name in settings.relations]
     data = ensure_splits(data, settings.seed, wanted)
     trained = set(data.edge_type[data.train_mask].unique().tolist())
@@ -72,24 +92,21 @@ def _with_splits(data: Data, vocabulary: Vocabulary, settings: FitSettings) -> D
     return Data(**graph_tensors(data), **sizes)
 
 
+@torch.inference_mode(False)
 def fit(
     load: Callable[[], Data],
     keywords: dict[str, Any],
+    journal: Journal,
     *,
-    out: Path | None,
     resume: bool,
     overwrite: bool,
     device: torch.device,
     progress: bool,
-    reward: Reward | None,
-    spent: float,
 ) -> Run:
     """Checks what is quick to check, and only then loads the graph and trains."""
-    journal = Journal(out, spent)
-    keywords = {name: value for name, value in keywords.items() if _is_given(name, value)}
-    own_scorer = keywords.get("scorer") if isinstance(keywords.get("scorer"), KGEModel) else None
-    if own_scorer is not None:
-        keywords["scorer"] = "own"
+    # None asks for the default, except where it has a meaning of its own.
+    keywords = {k: v for k, v in keywords.items() if v is not None or k == "max_actions"}
+    parts, out = _parts(keywords), journal.folder
     settings = _settings(keywords, None)
     distributed.join(device)
     with journal.claiming(resume, overwrite) as start:
@@ -98,49 +115,33 @@ def fit(
             journal.restore()
             settings = _settings(keywords, FitSettings(**journal.notes["settings"]))
         elif start == MANIFEST and out is not None:
-            finished = Run.load(out, device)
+            finished = Run.load(out, device, {k: v for k, v in parts.items() if k != "method"})
             settings = _settings(keywords, finished.settings)
+        for name in sorted(parts.keys() ^ journal.notes.setdefault("own", list(parts))):
+            state = "no {} of your own" if name in parts else "your own {}: pass it again"
+            raise InputError(f"the run to resume started with {state.format(name)}")
 
         data = load()
         vocabulary = Vocabulary.from_data(data)
-        data = _with_splits(data, vocabulary, settings).to(device)
+        data = with_splits(data, vocabulary, settings).to(device)
         fingerprint = _fingerprint(data)
-        before = (
-            _fingerprint(finished.data) if finished else journal.notes.get("graph", fingerprint)
-        )
-        if before != fingerprint:
+        before = _fingerprint(finished.data) if finished else journal.notes.get("graph")
+        if before not in (None, fingerprint):
             raise InputError(f"the run in {out} was started on other triples than these")
         if finished is not None:
             log.info("The run in %s has already finished.", out)
             return finished
 
-        if (settings.scorer == "own") != (own_scorer is not None):
-            raise InputError("this run uses a scorer of your own: pass the KGEModel as scorer")
-        if own_scorer is not None and settings.inductive:
-            raise InputError("an inductive reasoner takes no scorer")
-        if reward is not None and settings.method == "guided":
-            raise InputError('guided training uses no reward; pass method="rl-mhr" to use your own')
-        if own_scorer is not None and not torch.equal(data.fact_mask, data.train_mask):
-            log.warning(
-                "fit held out some of the triples. If your scorer was trained on them, its "
-                "metrics and probabilities are inflated: pass the splits that the scorer was "
-                "trained with."
-            )
-        if own_scorer and out and settings.method == "guided" and describe(own_scorer) is None:
-            raise unsavable(own_scorer)
         if settings.minutes is None and settings.steps is None:
             settings = settings.updated({"minutes": default_minutes(int(data.train_mask.sum()))})
             log.warning("No budget was given: fitting for up to %g min.", settings.minutes)
         journal.notes |= {"settings": asdict(settings), "graph": fingerprint}
-        job = Fit(data, vocabulary, settings, journal, reward)
+        check_choice("method", settings.method, ["own"] if "method" in parts else RECIPES)
+        recipe = parts.pop("method", None) or RECIPES[settings.method]
+        stages = Stages(data, vocabulary, settings, recipe, parts, journal)
         journal.checkpoint()
         with journal.showing(progress, settings.minutes and 60 * settings.minutes):
-            run = job.run(own_scorer)
+            run = stages.run()
         if out is not None and distributed.rank() == 0:
             run.save(out)
         return run
-
-
-def _is_given(name: str, value: Any) -> bool:
-    # None asks for the default, except where it has a meaning of its own.
-    return value is not None or name == "max_actions"

@@ -9,17 +9,23 @@ import torch
 from torch import Tensor
 
 from torch_mhr.errors import InputError
-from torch_mhr.graph.index import GraphIndex
+from torch_mhr.graph.graph import Graph
+from torch_mhr.graph.index import Sizes
+from torch_mhr.graph.splits import hold_out
 from torch_mhr.graph.triples import degrees
 from torch_mhr.kge.pretraining import fill_in, is_dense
-from torch_mhr.kge.scorer import spaced
+from torch_mhr.search.chunks import chunk_bytes
+from torch_mhr.search.routes import distances
+from torch_mhr.segments import marked, spaced
 from torch_mhr.settings import FitSettings, ScorerSettings, WalkerSettings
-from torch_mhr.training.methods import METHODS
-from torch_mhr.walk.reach import distances
+from torch_mhr.training.recipes import Recipe
 
 MOST_HOPS = 6
 _BEAM_EDGES = 24_000  # edges that one step of one query's search should visit
 _PLANNING_TRIPLES = 2_000_000
+_SET_ASIDE, _MOST_SET_ASIDE = 0.1, 3000
+WORTH_A_SPELL = 1.01
+"""Facts must be this many times the training triples for a last spell to change anything."""
 
 
 def default_minutes(triples: int) -> float:
@@ -29,19 +35,17 @@ def default_minutes(triples: int) -> float:
 
 def branching(train: Tensor, max_actions: int | None) -> float:
     """The mean number of actions at the far end of a random edge, where hubs weigh more."""
-    degree = degrees(train, 0).double()
+    degree = degrees(train, 0).float()
     return float((degree * degree.clamp(max=max_actions or torch.inf)).sum() / degree.sum())
 
 
-def _hops(
-    train: Tensor, val: Tensor, sizes: tuple[int, int], exclude: list[int], fan: float
-) -> int:
+def _hops(train: Tensor, val: Tensor, sizes: Sizes, exclude: list[int], fan: float) -> int:
     """The fewest hops that join nine in ten of the validation pairs that any path joins."""
     # Where two hops already lead everywhere many times over, a third only blurs them.
-    fewest = 2 if fan > sizes[0] / 4 else 3
+    fewest = 2 if fan > sizes.num_nodes / 4 else 3
     if val.size(1) == 0 or train.size(1) > _PLANNING_TRIPLES:
         return fewest
-    graph = GraphIndex(train[:, ~torch.isin(train[1], train.new_tensor(exclude))], *sizes)
+    graph = Graph(train[:, ~torch.isin(train[1], train.new_tensor(exclude))], *sizes)
     head, _, tail = val[:, spaced(val.size(1), 200, val.device)]
     found = distances(graph, head, tail, MOST_HOPS)
     found = found[found <= MOST_HOPS].sort().values
@@ -61,27 +65,38 @@ def _hide_links(train: Tensor, val: Tensor, num_nodes: int) -> bool:
 
 
 def plan_walker(
-    settings: FitSettings, train: Tensor, val: Tensor, sizes: tuple[int, int], exclude: list[int]
+    settings: FitSettings,
+    recipe: Recipe,
+    train: Tensor,
+    val: Tensor,
+    sizes: Sizes,
+    exclude: list[int],
 ) -> WalkerSettings:
-    """The method's walker, sized for the graph, with the user's settings on top."""
-    num_nodes, own = sizes[0], settings.walker_settings
-    guided = settings.method == "guided"
-    max_actions = own.get("max_actions", 1024 if guided else 400)
-    fan = branching(train, max_actions)
+    """The recipe's walker, sized for the graph, with the user's settings on top."""
+    names = WalkerSettings.names()
+    fixed = {name: value for name, value in recipe.keywords.items() if name in names}
+    if settings.inductive:
+        fixed |= {"entity_embeddings": False, "structure": True}
+    fixed |= settings.walker_settings
+    fan = branching(train, fixed.get("max_actions", WalkerSettings.max_actions))
     plan: dict[str, Any] = {
         "hidden_channels": 64,
         "num_layers": 1,
-        "max_actions": max_actions,
-        "max_hops": own.get("max_hops") or _hops(train, val, sizes, exclude, fan),
-        "sparse": num_nodes > 30_000,
-        **METHODS[settings.method],
+        "max_hops": fixed.get("max_hops") or _hops(train, val, sizes, exclude, fan),
+        "sparse": sizes.num_nodes > 30_000,
     }
-    if guided:
+    if "beam_size" in recipe.planned:
         plan["beam_size"] = int(min(max(_BEAM_EDGES / fan // 32 * 32, 64), 256))
-        plan["hide_links"] = _hide_links(train, val, num_nodes)
-    if settings.inductive:
-        plan |= {"entity_embeddings": False, "structure": True}
-    return WalkerSettings().updated(plan | own)
+    if "hide_links" in recipe.planned:
+        plan["hide_links"] = _hide_links(train, val, sizes.num_nodes)
+    return WalkerSettings().updated(plan | fixed)
+
+
+def set_aside(train: Tensor, wanted: Tensor, seed: int) -> Tensor | None:
+    """A mask of some `wanted` training triples, drawn without regard to their twins."""
+    size = min(round(_SET_ASIDE * int(wanted.sum())), _MOST_SET_ASIDE)
+    (index,) = hold_out(train.cpu().numpy(), wanted.cpu().numpy(), size, 1, seed + 1, lone=True)
+    return marked(torch.from_numpy(index).to(train.device), len(wanted)) if len(index) else None
 
 
 def plan_scorer(
@@ -107,7 +122,7 @@ def check_memory(
     batch_size: int,
     with_scorer: bool,
     train: Tensor,
-    sizes: tuple[int, int],
+    sizes: Sizes,
 ) -> None:
     """Refuses settings whose estimated peak is more than the device has free."""
     (num_nodes, num_relations), width = sizes, walker.hidden_channels
@@ -115,13 +130,13 @@ def check_memory(
     state = 60 * width * (walker.num_layers + 1)
     # A trained table stands beside its optimiser's moments, its best copy and perhaps a gradient.
     copies = walker.entity_embeddings * (5 - walker.sparse) + walker.structure
+    beam = min(walker.beam_size, fan ** (walker.max_hops - 1))
     parts = {
         "the graph's index": 220 * train.size(1),
         "the walker's weights": 4 * width * (num_nodes * copies + 10 * num_relations)
         + 20 * width**2 * (8 * walker.num_layers + 14),
         "a training step": batch_size * walker.num_rollouts * walker.max_hops * (80 * fan + state),
-        "one query's search": min(walker.beam_size, fan ** (walker.max_hops - 1))
-        * (100 * fan + state),
+        "a search": max(beam * (100 * fan + state), chunk_bytes(train.device)),
     }
     if with_scorer:
         own = plan_scorer(settings, train, num_nodes, 30 * (settings.minutes or math.inf))

@@ -1,41 +1,66 @@
 """What a walker is trained on: REINFORCE on sampled paths, or the likelihood of searched ones."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_mhr import rewards
-from torch_mhr.segments import arange_like, pick, segment_logsumexp, segment_sum
-from torch_mhr.settings import WalkerSettings
-from torch_mhr.walk.episode import Episode
-from torch_mhr.walk.search import Goal, search
+from torch_mhr.errors import InputError
+from torch_mhr.graph.checks import check_shape
+from torch_mhr.kge import Scorer
+from torch_mhr.modes import full_precision
+from torch_mhr.optim.distributed import world_size
+from torch_mhr.search import Episode, Goal, Samples, beam_search, sample_paths
+from torch_mhr.segments import Segments, arange_like, segment_logsumexp, segment_sum
+from torch_mhr.settings import ObjectiveSettings, WalkerSettings, check_parts
+
+Objective = Callable[[Episode, Tensor], Tensor]
+"""Maps a batch's episode, in which each query's own edge is hidden, and its answers to a loss."""
 
 
-class Samples(NamedTuple):
-    """`num_rollouts` consecutive rows a query."""
+def loss(walker: Any, episode: Episode, tail: Tensor, objective: Objective | None = None) -> Tensor:
+    """`objective`, by default the walker's, with every weight that several processes share."""
+    check_parts(walker.settings, {}, reward=walker.reward)  # it may have been set since
+    built_in: Any = {"reinforce": partial(_reinforce, walker), "hindsight": hindsight_loss}
+    objective = objective or walker.objective or built_in.get(walker.settings.objective)
+    if objective is None:
+        raise InputError("this walker has an objective of your own: pass it as objective")
+    value = objective(episode, tail)
+    if not isinstance(value, Tensor) or value.dim():
+        raise InputError("objective must return a loss: a tensor with no dimensions")
+    if world_size() == 1:
+        return value
+    # A search that finds nothing uses only some weights; DistributedDataParallel needs them all.
+    dense = [part for part in walker.modules() if not getattr(part, "sparse", False)]
+    params = (param for part in dense for param in part.parameters(recurse=False))
+    return value + 0 * sum(param.view(-1)[0] for param in params)
 
-    edges: Tensor  # [paths, T]
-    log_prob: Tensor  # [paths, T]
-    entropy: Tensor  # the mean over paths and steps
+
+def _reinforce(walker: Any, episode: Episode, tail: Tensor) -> Tensor:
+    samples = sample_paths(episode)
+    with full_precision():
+        paths = described(episode, tail, samples, walker.scorer)
+        reward = (walker.reward or partial(method_reward, walker.settings))(paths)
+        check_shape("reward", reward, *samples.node.shape)
+        return reinforce_loss(walker.settings, samples, reward, walker.moving_average)
 
 
-def sample_paths(episode: Episode) -> Samples:
-    """Takes T steps in each rollout. Rollouts that have taken the same edges share a prefix."""
-    settings, prefixes = episode.settings, episode.start()
-    prefix = arange_like(episode.head).repeat_interleave(settings.num_rollouts)
-    edges, log_probs, entropy = [], [], prefixes.log_prob.new_zeros(())
-    for step in range(settings.max_hops):
-        actions = episode.actions(prefixes, entropy=settings.entropy_weight > 0)
-        chosen = actions.choice.draw(prefix, settings.action_dropout * episode.policy.training)
-        edges.append(pick(actions.edge, chosen))
-        log_probs.append(actions.choice.log_prob(chosen))
-        entropy = entropy + pick(actions.choice.entropy, prefix).sum()
-        if step < settings.max_hops - 1:
-            chosen, prefix = chosen.unique(return_inverse=True)
-            prefixes = episode.advance(prefixes, actions, chosen)
-    steps = len(prefix) * settings.max_hops
-    return Samples(torch.stack(edges, 1), torch.stack(log_probs, 1), entropy / steps)
+def described(
+    episode: Episode, tail: Tensor, samples: Samples, scorer: Scorer | None
+) -> rewards.Rollouts:
+    """What a reward sees of `samples`."""
+    segments = Segments.from_counts(torch.full_like(tail, episode.settings.num_rollouts))
+    node, rel = samples.node, samples.rel
+    declined = (rel == episode.graph.stop + 1).any(1)
+    worth = torch.zeros(len(node), device=node.device)
+    if scorer is not None and episode.settings.worth_trying:
+        last = node[:, -1].masked_fill(declined, 0)
+        worth = scorer.worth(episode.head, episode.rel, segments, last) * ~declined
+    queries = map(segments.spread, (episode.head, episode.rel, tail))
+    return rewards.Rollouts(*queries, node, rel, rel == episode.graph.stop, declined, worth)  # type: ignore[call-arg]
 
 
 def method_reward(settings: WalkerSettings, paths: rewards.Rollouts) -> Tensor:
@@ -57,7 +82,7 @@ def discounted_returns(reward: Tensor, discount: float) -> Tensor:
 
 
 def reinforce_loss(
-    settings: WalkerSettings, samples: Samples, reward: Tensor, moving_average: Tensor
+    settings: ObjectiveSettings, samples: Samples, reward: Tensor, moving_average: Tensor
 ) -> Tensor:
     """Eq. 8. `moving_average` is the running baseline, which this updates."""
     weight = discounted_returns(reward.detach().to(samples.log_prob), settings.discount)
@@ -82,27 +107,21 @@ def _gumbel(like: Tensor) -> Tensor:
     return -(-torch.rand_like(like).clamp_(min=1e-20).log()).log()
 
 
-def _touching(episode: Episode, loss: Tensor) -> Tensor:
-    # A search that finds nothing uses only some weights; DistributedDataParallel needs them all.
-    dense = [*episode.policy.lstm.parameters(), *episode.policy.lin2.parameters()]
-    return loss + 0 * sum(param.view(-1)[0] for param in dense)
-
-
 def hindsight_loss(episode: Episode, tail: Tensor) -> Tensor:
     """-log of the total probability of the paths that a search towards the answer finds."""
     settings, graph = episode.settings, episode.graph
-    ends = search(episode, settings.num_rollouts, Goal(tail, lambda x: x + _gumbel(x)))
-    hops = ends.hops(graph, arange_like(ends.query))
-    total = segment_logsumexp(ends.log_prob - settings.hop_penalty * hops, ends.query, len(tail))
-    return _touching(episode, -total[total.isfinite()].sum() / len(tail))
+    tree = beam_search(episode, settings.num_rollouts, Goal(tail, lambda x: x + _gumbel(x)))
+    hops = tree.hops(graph, arange_like(tree.query))
+    total = segment_logsumexp(tree.log_prob - settings.hop_penalty * hops, tree.query, len(tail))
+    return -total[total.isfinite()].sum() / len(tail)
 
 
 def imitation_loss(episode: Episode, tail: Tensor) -> Tensor:
     """Supervision by random paths to the answer, or by NO_ANSWER where there is none."""
-    ends = search(episode, episode.settings.num_rollouts, Goal(tail, torch.rand_like))
-    found = torch.bincount(ends.query, minlength=len(tail))
-    log_prob = segment_sum(ends.log_prob, ends.query, len(tail)) / found.clamp(min=1)
+    tree = beam_search(episode, episode.settings.num_rollouts, Goal(tail, torch.rand_like))
+    found = torch.bincount(tree.query, minlength=len(tail))
+    log_prob = segment_sum(tree.log_prob, tree.query, len(tail)) / found.clamp(min=1)
     if episode.settings.no_answer:
         first = episode.actions(episode.start())
         log_prob = log_prob.where(found > 0, first.choice.log_prob(first.stops + 1))
-    return _touching(episode, -log_prob.mean())
+    return -log_prob.mean()

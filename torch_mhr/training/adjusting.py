@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_mhr.graph.index import Facts
+from torch_mhr.evaluation import distinct_queries
+from torch_mhr.graph.index import TripleSet
 from torch_mhr.optim import Budget, Journal, MixedOptimizer, seeded, train
+from torch_mhr.optim.distributed import agree
 from torch_mhr.ranking.answers import Answerer
-from torch_mhr.ranking.evaluation import distinct_queries
-from torch_mhr.ranking.features import COLUMNS
 from torch_mhr.ranking.ranker import FOLDS, Ranker, fold_of
 from torch_mhr.segments import (
     Segments,
@@ -38,19 +38,35 @@ class Examples(NamedTuple):
     """Shortlists of searched queries."""
 
     rel: Tensor  # [queries]
-    z: Tensor
-    real: Tensor  # whether the query comes from a validation triple
+    context: Tensor
+    real: Tensor  # whether the query comes from a held-out triple
     length: Tensor  # of its shortlist
-    x: Tensor  # [candidates, features]
-    fold: Tensor  # less FOLDS unless the candidate is a validation answer
+    inputs: Tensor  # [candidates, columns]
+    fold: Tensor  # less FOLDS unless the candidate is a held-out answer
+
+    @classmethod
+    def join(cls, parts: list["Examples"]) -> "Examples":
+        return cls(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
-def collect(answerer: Answerer, val: Tensor, until: float, journal: Journal, seed: int) -> Examples:
-    """Searches the queries of `val`, [3, n] with inverses, in random order while time lasts."""
+def collect(
+    stage: str,
+    answerer: Answerer,
+    held: Tensor,
+    lone: bool,
+    until: float,
+    journal: Journal,
+    seed: int,
+) -> Examples:
+    """Searches the queries of `held`, [3, n] with inverses, in random order while time lasts.
+
+    Unless some triples were held out `lone`, without their twins, a candidate whose twin is
+    walked had no chance of being among them, and says nothing.
+    """
     graph = answerer.graph
-    truth = Facts(val, graph.num_nodes, graph.num_relations)
-    head, rel, _ = distinct_queries(val, graph.num_nodes)
-    with seeded(seed, "examples"):
+    truth = TripleSet(held, graph.num_nodes, graph.num_relations)
+    head, rel, _ = distinct_queries(held)
+    with seeded(head.device, seed, stage):
         order = torch.randperm(len(head))[:MOST_QUERIES].to(head.device)
         copied = order.repeat(4)[: max(len(order) // _RANDOM_EVERY, 1000)]
         anyone = torch.randint(graph.num_nodes, copied.shape).to(head.device)
@@ -60,37 +76,34 @@ def collect(answerer: Answerer, val: Tensor, until: float, journal: Journal, see
         order = order[(real | (truth.count(head, rel) == 0))[order]]
     head, rel, real = head[order], rel[order], real[order]
 
-    saved = under_prefix("examples", journal.tensors)
-    parts = [Examples(**saved)] if saved else []
-
-    def joined() -> Examples:
-        parts[:] = [Examples(*(torch.cat(column) for column in zip(*parts, strict=True)))]
-        return parts[0]
+    saved = under_prefix(stage, journal.tensors)
+    parts = [Examples(**{k: v.to(head.device) for k, v in saved.items()})] if saved else []
 
     def tensors() -> Tensors:
-        return with_prefix("examples", joined()._asdict())
+        parts[:] = [Examples.join(parts)]
+        return with_prefix(stage, parts[0]._asdict())
 
-    parts = [Examples(*(value.to(head.device) for value in part)) for part in parts]
-    state = journal.notes.setdefault("examples", {"searched": 0, "done": False})
+    state = journal.notes.setdefault(stage, {"searched": 0, "done": False})
     while not state["done"]:
         # Whole blocks, so that a resumed fit chunks its searches as an unbroken one does.
         block = slice(state["searched"], state["searched"] + 256)
         for answers in answerer(head[block], rel[block]):
-            assert answers.shortlist is not None and answers.x is not None and answers.z is not None
-            heads, rels, segments, _, node, _ = answers.shortlist
-            triples = torch.stack([segments.spread(heads), segments.spread(rels), node])
+            short = answers.shortlist
+            triples = torch.stack([short.head[short.query], short.rel[short.query], short.node])
             fold = fold_of(triples) - FOLDS * ~truth.has(*triples)
-            own = rels, answers.z, real[block][answers.part], segments.ptr.diff()
-            parts.append(Examples(*own, answers.x, fold))
+            keep = (fold >= 0) | lone | ~graph.restated(triples, answerer.walker.twins)
+            length = torch.bincount(short.query[keep], minlength=len(short.head))
+            own = short.rel, answers.context, real[block][short.part], length
+            parts.append(Examples(*own, answers.inputs[keep], fold[keep]))
         state["searched"] = block.stop
-        state["done"] = block.stop >= len(head) or journal.now() > until
-        journal.advance("examples", min(block.stop / len(head), 1.0))
+        state["done"] = block.stop >= len(head) or journal.now() > until or journal.stopped
+        journal.advance(stage, min(block.stop / len(head), 1.0))
         journal.checkpoint(tensors)
     journal.tensors |= tensors()
-    return joined()
+    return parts[0]
 
 
-class RankerFit:
+class RankerLoss:
     """Softmax cross-entropy of each validation answer against its query's wrong candidates."""
 
     def __init__(self, ranker: Ranker, examples: Examples) -> None:
@@ -104,11 +117,13 @@ class RankerFit:
     def _scores(self, queries: Tensor) -> tuple[Segments, Tensor, Tensor]:
         segments, index = expand_rows(self.ptr, queries)
         rel = segments.spread(pick(self.examples.rel, queries))
-        scores = self.ranker(pick(self.examples.x, index), rel)
+        scores = self.ranker(pick(self.examples.inputs, index), rel)
         return segments, scores, pick(self.examples.fold, index)
 
     def loss(self, index: Tensor) -> Tensor:
-        segments, scores, fold = self._scores(pick(self.useful, index.to(self.useful.device)))
+        segments, scores, fold = self._scores(
+            pick(self.useful, index.to(self.useful.device) % len(self.useful))
+        )
         member, true = torch.arange(FOLDS, device=fold.device), where(fold >= 0)
         # To a member, the answers of its own fold are wrong like any unknown fact, so that they
         # stand exactly where test answers do.
@@ -138,7 +153,7 @@ class RankerFit:
     def calibrate(self) -> None:
         examples, calibrator = self.examples, self.ranker.calibrator
         if not examples.real.all():
-            calibrator.fit_gate(examples.z, examples.rel, examples.real)
+            calibrator.fit_gate(examples.context, examples.rel, examples.real)
         columns = []
         for queries in where(examples.real)[:12_000].split(256):
             with torch.no_grad():
@@ -152,10 +167,10 @@ class RankerFit:
             first = score[top] == pick(segment_max(score, segments.row, size), row)
             columns.append((score[top], queries[row], fold[top] >= 0, 0.1 + 0.9 * first))
         score, query, true, weight = (torch.cat(column) for column in zip(*columns, strict=True))
-        calibrator.fit_scores(score, query, examples.z, examples.rel, true, weight)
+        calibrator.fit_scores(score, query, examples.context, examples.rel, true, weight)
 
 
-def fit_ranker(
+def adjust_ranker(
     ranker: Ranker,
     examples: Examples,
     unused: tuple[str, ...],
@@ -164,12 +179,13 @@ def fit_ranker(
     seed: int,
 ) -> None:
     """Fits `ranker`, with the inputs named in `unused` switched off, and then its calibrator."""
-    job = RankerFit(ranker, examples)
-    useful = len(job.useful)
-    if int((examples.fold >= 0).sum()) >= FEWEST_ANSWERS:
-        sample = examples.x[:: math.ceil(len(examples.x) / 200_000)]
+    job = RankerLoss(ranker, examples)
+    # A GPU's sums differ from process to process, and all must take the same steps.
+    useful, answers = agree((len(job.useful), int((examples.fold >= 0).sum())))
+    if answers >= FEWEST_ANSWERS:
+        sample = examples.inputs[:: math.ceil(len(examples.inputs) / 200_000)]
         ranker.mean, ranker.scale = sample.mean(0), 1 / sample.std(0).clamp(min=0.25)
-        ranker.scale[[COLUMNS.index(name) for name in unused]] = 0
+        ranker.scale[[ranker.columns.index(name) for name in unused]] = 0
         network = [p for name, p in ranker.named_parameters() if not name.startswith("calibrator")]
         ranker.calibrator.requires_grad_(False)
         train(

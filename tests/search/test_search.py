@@ -1,3 +1,4 @@
+import math
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,9 +12,9 @@ from tests.graphs import directed, graph_of, random_triples
 from tests.walk.oracle import Oracle, sharpen
 from torch_mhr import MHRWalker
 from torch_mhr.errors import InputError
-from torch_mhr.graph.index import GraphIndex
-from torch_mhr.walk import chunks
-from torch_mhr.walk.reach import Reach, distances
+from torch_mhr.graph.graph import Graph
+from torch_mhr.search import chunks
+from torch_mhr.search.routes import Neighbourhood, distances, shortest_paths
 
 
 def listed(paths, query=0):
@@ -116,9 +117,9 @@ def test_distances_and_reach_match_networkx(seed):
     plain.add_nodes_from(range(20))
     lengths = nx.single_source_shortest_path_length(plain, 0)
     expected = torch.tensor([min(lengths.get(node, 6), 6) for node in range(20)])
-    graph, nodes = GraphIndex(torch.tensor(triples).t(), 20, 2), torch.arange(20)
+    graph, nodes = Graph(torch.tensor(triples).t(), 20, 2), torch.arange(20)
     assert torch.equal(distances(graph, nodes, 0 * nodes, 5), expected)
-    exact, limited = (Reach(graph, nodes[:1], 3, nodes[:1] - 1, limit) for limit in (999, 2))
+    exact, limited = (Neighbourhood(graph, nodes[:1], 3, limit) for limit in (999, 2))
     assert torch.equal(exact.within(3, 0 * nodes, nodes), expected <= 3)
     assert limited.within(3, 0 * nodes, nodes)[expected <= 3].all()
 
@@ -132,3 +133,42 @@ def test_a_beam_past_the_limit_is_refused():
     )
     with pytest.raises(InputError, match="lower beam_size"):
         walker(torch.tensor([0]), torch.tensor([0]), beam_size=10_000)
+
+
+@given(st.integers(0, 1000))
+def test_shortest_paths_are_networkxs_and_avoid_hubs(seed):
+    triples = random_triples(16, 2, 24, seed)
+    plain, edges = nx.Graph([(h, t) for h, _, t in triples]), directed(triples, 2)
+    plain.add_nodes_from(range(16))
+    head, query, tail = torch.tensor([0, 1]), torch.arange(2).repeat(14), torch.arange(4, 32) // 2
+    paths = shortest_paths(Graph(torch.tensor(triples).t(), 16, 2), head, query, tail, 3)
+
+    def crowding(nodes):
+        return math.prod(sum(edge[0] == node for edge in edges) for node in nodes[:-1])
+
+    for number, (start, end) in enumerate(zip(query.tolist(), tail.tolist(), strict=True)):
+        if end not in nx.ego_graph(plain, start, radius=3):
+            assert not listed(paths, number)
+            continue
+        ((hops, log_prob),) = listed(paths, number)
+        nodes, best = (
+            [start, *(node for _, node in hops)],
+            [*nx.all_shortest_paths(plain, start, end)],
+        )
+        assert nodes in best and all(
+            (h, *hop) in edges for h, hop in zip(nodes, hops, strict=False)
+        )
+        assert math.exp(-log_prob) == pytest.approx(min(map(crowding, best)), rel=1e-4)
+
+
+def test_a_chunk_that_runs_out_of_memory_is_split():
+    walker = MHRWalker(graph_of(random_triples(30, 3, 200), 30), hidden_channels=4)
+    head, rel = torch.arange(30), torch.arange(30) % 6
+    expected = walker(head, rel, beam_size=5)
+
+    def small_device(_, inputs):
+        if len(inputs[1].table) > 3:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    walker.policy.register_forward_pre_hook(small_device)
+    assert torch.equal(walker(head, rel, beam_size=5).node_index, expected.node_index)

@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_mhr.segments import Segments, expand_rows, pick, safe_exp, segment_max, where
+from torch_mhr.segments import Segments, expand_rows, offsets, pick, safe_exp, segment_max, where
 
 ILLEGAL = -1e5
 """An action whose logit is this far below its segment's best is hidden."""
+_WHOLE = 2.0**36  # a weight of 1; the weights of 2^27 actions still add up within 64 bits
 
 
 class _Normaliser(torch.autograd.Function):
@@ -92,7 +93,9 @@ def _survivors(size: int, chance: float, device: torch.device) -> Tensor:
 
 def _sample(weight: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
     """A position in each range, in proportion to `weight`; and whether the range has no weight."""
-    total = F.pad(weight.cumsum(0, dtype=torch.double), (1, 0))
+    # Whole numbers, since a GPU's running sum of floats can fall, and then picks a hidden action.
+    total = offsets((weight * _WHOLE).long())
     low, high = pick(total, start), pick(total, end)
-    point = torch.minimum(low + torch.rand_like(low) * (high - low), high.nextafter(low))
+    offset = (torch.rand(len(low), device=low.device) * (high - low)).long()
+    point = torch.minimum(low + offset, high - 1).clamp_(min=0)
     return torch.searchsorted(total, point, right=True) - 1, low == high

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from torch_mhr.search.choice import Choice
 from torch_mhr.segments import Segments
-from torch_mhr.walk.choice import Choice
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=8))
