@@ -6,10 +6,12 @@ nav:
   - PyG and OGB: pyg-and-ogb.md
   - Answers and explanations: answers.md
   - Fitting: fitting.md
+  - Your own parts: parts.md
   - Notebooks:
       - notebooks/quick-start.md
       - notebooks/your-csv.md
       - notebooks/walker-loop.md
+      - notebooks/new-method.md
       - notebooks/rgcn.md
   - The method: method.md
   - Evaluation and results: results.md

@@ -16,11 +16,15 @@ from torch_mhr.data import split_triples
 from torch_mhr.graph.index import with_inverses
 from torch_mhr.graph.triples import all_triples
 from torch_mhr.optim import Journal
+from torch_mhr.ranking.votes import BASELINES
 from torch_mhr.run import Model
 from torch_mhr.training import RECIPES
 from torch_mhr.training.stages import Stages
 
 SMALL = ("UMLS", "Kinship", "Nations", "Countries-S3", "demo")
+# Short fits, which only show how the default stands beside the untrained baselines.
+BRIEF = {"Debian": 2, "NELL-995": 1.5, "CoDEx-M": 1, "OpenFlights": 1}
+BRIEF |= dict.fromkeys(("Countries-S1", "Countries-S2", "WN18RR_v1", "fb237_v1"), 0.25)
 RUNS: dict[str, dict[str, Any]] = {
     "FB15k-237 guided 20": {},
     "FB15k-237 guided 5": {},
@@ -33,6 +37,7 @@ RUNS: dict[str, dict[str, Any]] = {
     "WN18RR_v1 guided 3": {"inductive": True},
     "fb237_v1 guided 1.5": {"inductive": True},
     "UMLS rl-mhr 1": {},
+    **{f"{graph} guided {minutes}": {} for graph, minutes in BRIEF.items()},
 }
 # The README's rows, with NBFNet's published MRR for tails and for both directions.
 HEADLINE = {
@@ -122,8 +127,10 @@ def measure(name: str, folder: Path | None, keep: Path | None) -> None:
     split = "test"
     if RUNS[name].get("inductive"):
         reasoner, split = reasoner.with_graph(common.graph(folder, f"{graph}_ind")), "valid+test"
-    row |= {"hops": reasoner.walker.settings.max_hops, **summary(reasoner.evaluate(split))}
-    if method == "guided":
+    result = reasoner.evaluate(split)
+    row |= {"hops": reasoner.walker.settings.max_hops, **summary(result)}
+    row["baselines"] = {key: own["both"]["mrr"] for key, own in result["baselines"].items()}
+    if method == "guided" and BRIEF.get(graph) != float(minutes):
         for part in ("walker",) if split != "test" else ("walker", "scorer"):
             row[part] = summary(reasoner.evaluate(split, part))
         row["unanswerable"] = unanswerable(reasoner)
@@ -159,8 +166,10 @@ def tables() -> common.Tables:
         label = f"{graph}, {minutes} min"
         metrics = [cell(rows, side, "mrr") for side in ("tail", "head", "both")]
         hits = [cell(rows, "both", f"hits@{k}").split(" ")[0] for k in (1, 10)]
-        main.append([graph, method, minutes, rows[0]["threads"], len(rows), *metrics, *hits])
-        if method != "guided":
+        hits += [cell(rows, "baselines", key).split(" ")[0] for key in BASELINES]
+        budget = minutes, rows[0]["threads"], len(rows)
+        main.append([graph, method, *budget, *metrics, *hits, rows[0]["commit"]])
+        if "walker" not in rows[0]:
             continue
         if (published := HEADLINE.get(f"{graph} {method} {minutes}")) is not None:
             headline.append([graph, minutes, *(m.split(" ")[0] for m in metrics[::2]), published])
@@ -208,6 +217,9 @@ def tables() -> common.Tables:
         "both",
         "Hits@1",
         "Hits@10",
+        "popularity",
+        "neighbour vote",
+        "commit",
     ]
     out["accuracy"] = common.markdown(header, main)
     header = ["run", "hops", "scorer alone", "walker alone", "whole", "whole, no direct link"]

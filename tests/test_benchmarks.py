@@ -10,12 +10,14 @@ import pytest
 from benchmarks import (
     accuracy,
     against,
+    backtest,
     common,
     faithfulness,
     latency,
     literature,
     scale,
     scorers,
+    small,
     study,
     throughput,
 )
@@ -23,7 +25,11 @@ from benchmarks import (
 
 def test_the_pages_show_what_the_rows_give():
     modules = accuracy, faithfulness, latency, literature, scale, scorers, study, throughput
-    tables = [table for module in (*modules, against) for table in module.tables().items()]
+    tables = [
+        table
+        for module in (*modules, against, backtest, small)
+        for table in module.tables().items()
+    ]
     texts = (page.read_text(encoding="utf-8") for page in common.pages())
     shown = [block for text in texts for block in common.BLOCK.findall(text)]
     assert sorted(shown) == sorted(tables), "run the benchmark's command with --tables"

@@ -70,6 +70,20 @@ def by_direction(ranks: Tensor) -> dict[str, Metrics]:
     return {"tail": summarize(tail), "head": summarize(head), "both": summarize(ranks)}
 
 
+def mrr_intervals(ranks: Tensor, draws: int = 400) -> list[list[float]]:
+    """95% bootstrap intervals of the MRR of tails, heads and both, from ranks [2, triples].
+
+    Triples are resampled, since the two directions of one are not independent.
+    """
+    reciprocal, generator = ranks.cpu().reciprocal().t(), torch.Generator().manual_seed(0)
+    size = len(reciprocal)
+    blocks = torch.arange(draws).split(max(2**20 // size, 1))
+    samples = (torch.randint(size, (len(block), size), generator=generator) for block in blocks)
+    means = torch.cat([reciprocal[sample].mean(1) for sample in samples])
+    means = torch.cat([means, means.mean(1, keepdim=True)], dim=1)
+    return means.quantile(torch.tensor([0.025, 0.975]), dim=0).t().tolist()
+
+
 def calibration_error(probability: Tensor, correct: Tensor, bins: int = 10) -> float:
     """Expected calibration error over equally wide bins."""
     level = (probability * bins).long().clamp(max=bins - 1)

@@ -86,6 +86,7 @@ class Run:
     vocabulary: Vocabulary
     model: Model  # never trained on a held-out split
     history: list[dict[str, Any]]
+    held_out: tuple[int, int]  # the sizes of the validation and test splits that it was fitted with
     final: Model | None = None  # trained on, on all of the user's facts, where `fit` held some out
     seen: Tensor | None = None  # once on another graph: the hashes of what it was fitted on
 
@@ -105,6 +106,7 @@ class Run:
             "scorer": scorer,
             "features": ranker and list(ranker.features),
             "own": [*walker.policy.own_parts(), *(name for name, part in own.items() if part)],
+            "held_out": self.held_out,
             "history": self.history,
         }
         files = {GRAPH: graph_tensors(self.data), NAMES: self.vocabulary.to_json()}
@@ -131,7 +133,16 @@ class Run:
                 _fill(final, later)
             seen = weights["seen"].to(device) if "seen" in weights else None
             settings = FitSettings(**manifest["settings"])
-            return cls(settings, data, vocabulary, model, manifest["history"], final, seen)
+            return cls(
+                settings,
+                data,
+                vocabulary,
+                model,
+                manifest["history"],
+                tuple(manifest["held_out"]),
+                final,
+                seen,
+            )
 
     @classmethod
     def of_walker(cls, walker: MHRWalker) -> "Run":
@@ -147,7 +158,7 @@ class Run:
         own = walker.on()
         own.policy, own.data = copy.deepcopy(walker.policy), visible_part(data, sizes)
         model = Model(own.eval(), None)
-        return cls(FitSettings(method="own"), data, Vocabulary.from_data(given), model, [])
+        return cls(FitSettings(method="own"), data, Vocabulary.from_data(given), model, [], (0, 0))
 
     def named_data(self) -> Data:
         """The graph, with the names that `load_kg` would give it."""
@@ -206,7 +217,8 @@ def _built(manifest: dict[str, Any], weights: Tensors, data: Data, parts: dict[s
     walker = MHRWalker(data, scorer, init_from_scorer=False, **options, **settings | parts)
     ranker = None
     if names:
-        ranker = Ranker(sizes[1], [features.get(name) or FEATURES[name]() for name in names])
+        used = [features.get(name) or FEATURES[name]() for name in names]
+        ranker = Ranker(sizes[1], used, weights["ranker.lin2"].size(1))
     model = Model(walker.eval(), ranker and ranker.to(walker.triples.device).eval())
     _fill(model, weights)
     return model

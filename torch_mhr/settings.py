@@ -212,6 +212,8 @@ class FitSettings(Settings):
     """Whether the walker trains on head queries too."""
     direct_link: bool = True
     """Whether the ranker is told that a candidate is directly linked to the head."""
+    start: str | None = None
+    """A file of pretrained weights for the ranker, in place of those that ship with the package."""
     batch_size: int | None = within_range(None, 1)
     """The walker's queries a step, in each process."""
     lr: float | None = within_range(None, 0, 10)
@@ -236,6 +238,8 @@ class FitSettings(Settings):
         ):
             checked = kind().updated(getattr(self, name))
             object.__setattr__(self, name, {k: getattr(checked, k) for k in getattr(self, name)})
+        if self.start is not None:
+            object.__setattr__(self, "start", str(self.start))
         if self.minutes is not None and self.steps is not None:
             raise InputError("give minutes or steps, not both")
         if self.inductive and self.walker_settings.get("entity_embeddings"):

@@ -32,7 +32,14 @@ def test_a_run_stands_alone_after_its_data_is_gone(run, folder, tmp_path):
     assert "already holds a run" in run(*fit)[0]
     shutil.rmtree(folder)
     result = json.loads(run("evaluate", tmp_path / "run", "--json")[1])
-    assert result["both"].keys() == {"mrr", "hits@1", "hits@3", "hits@10", "queries"}
+    assert result["both"].keys() == {
+        "mrr",
+        "mrr_interval",
+        "hits@1",
+        "hits@3",
+        "hits@10",
+        "queries",
+    }
     assert (result["tail"]["queries"], result["protocol"]["split"]) == (40, "test")
     log = (tmp_path / "run" / "metrics.jsonl").read_text().splitlines()
     assert json.loads(log[-1])["step"] == 3

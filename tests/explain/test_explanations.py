@@ -53,8 +53,9 @@ def test_explain_finds_what_the_beam_missed_or_says_that_there_is_nothing():
     rows = [*family_rows(), ("island", "near", "reef")]
     reasoner = Reasoner.fit(frame(rows), **QUICK | {"steps": 2, "beam_size": 1})
     reached = {a.entity.id for a in reasoner.predict("person1", "citizen_of", top=999)}
+    assert set(COUNTRY.values()) - reached == {COUNTRY["person1"]}  # common answers need no beam
     near = nx.ego_graph(nx.Graph([(h, t) for h, _, t in rows]), "person1", radius=3)
-    missed = sorted(set(near) & set(COUNTRY.values()) - reached - {COUNTRY["person1"]})
+    missed = sorted(set(near) - reached - {"person1", COUNTRY["person1"]})
     facts = reasoner.score([("person1", "citizen_of", tail) for tail in [*missed, "reef"]])
     assert missed and all(fact.rank for fact in facts[:-1]) and facts[-1].answer is None
     assert reasoner.explain("person1", "citizen_of", missed[0]).paths

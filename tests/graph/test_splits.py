@@ -1,11 +1,13 @@
 """Our own splits, and the twins that they keep together."""
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.graphs import graph_of
 from tests.io.helpers import graph, named
 from torch_mhr.data import ensure_splits, hidden_twins, load_kg, split_triples
 from torch_mhr.errors import InputError
@@ -132,3 +134,12 @@ def test_any_graph_keeps_its_entities_relations_and_duplicates_together(rows, se
     assert {e for row in train for e in row[::2]} == {e for row in rows for e in row[::2]}
     assert {row[1] for row in train} == {row[1] for row in rows}
     assert hidden_twins(split).size(0) == 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_what_a_path_joins_stays_joined(seed):
+    graph = nx.gnm_random_graph(600, 800, seed=seed)
+    data = ensure_splits(graph_of([(a, (a + b) % 3, b) for a, b in graph.edges]), seed)
+    train = nx.Graph(data.edge_index[:, data.train_mask].t().tolist())
+    assert data.val_mask.sum() > 50 and data.test_mask.sum() > 50
+    assert all(nx.has_path(train, *pair) for pair in graph.edges)

@@ -5,14 +5,18 @@
 """
 
 import math
+from collections import defaultdict
 from math import log
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch_geometric.nn import DistMult
 
-from tests.graphs import graph_of
+from tests.graphs import directed, graph_of, random_triples
 from torch_mhr import MHRWalker
+from torch_mhr.graph.graph import Graph
 from torch_mhr.kge import Scorer
 from torch_mhr.ranking.ranker import FEATURES
 
@@ -90,3 +94,58 @@ def test_counts():
         },
         abs=1e-5,
     )
+
+
+def test_rules():
+    # a, b leads from 0 and from 5 to 3, and r holds for 5. c leads from 0 alone, so no rule has it.
+    confidence = log(1 / (2 + 3) + 0.002)
+    assert columns("rules", 3) == pytest.approx(
+        {
+            **{"confidence": confidence, "open_confidence": confidence, "behind_rules": 0},
+            **{"second_confidence": log(0.002), "link_confidence": log(0.002)},
+            **{"any_rule": log(-log(1 - 1 / 5) + 0.002), "best_rule_of_query": confidence},
+            **{"rules": log(2), "support": log(2)},
+        },
+        abs=1e-5,
+    )
+
+
+@given(st.integers(0, 1000))
+def test_rule_counts_match_brute_force(seed):
+    triples = random_triples(8, 2, 11, seed)
+    edges, feature, pairs = directed(triples, 2), FEATURES["rules"](), defaultdict(set)
+    feature.prepare(Graph(torch.tensor(triples).t(), 8, 2))
+    paths = [((node,), ()) for node in range(8)]
+    for _ in range(3):
+        paths = [
+            ((*n, t), (*b, r)) for n, b in paths for h, r, t in edges if h == n[-1] and t not in n
+        ]
+        for nodes, body in paths:
+            pairs[body].add((nodes[0], nodes[-1]))
+    expected = [
+        [support, sum(any(e[:2] == (h, rel) for e in edges) for h, _ in own), len(own)]
+        for body, own in pairs.items()
+        for rel in range(4)
+        if body != (rel,) and (support := sum((h, rel, t) in edges for h, t in own))
+    ]
+    assert sorted(feature.counts.tolist()) == sorted(expected)
+
+
+def test_votes():
+    # Entities 0 and 5 share (a, 1), which two of the six have; all their other pairs are unique.
+    rare, shared = log(6) ** 2, log(3) ** 2
+    cosine = shared / math.sqrt((shared + 3 * rare) * (shared + rare))
+    votes, turnout = log(cosine**2 + 0.001), log(cosine**2 + 0.05)
+    assert columns("votes", 3) == pytest.approx(
+        {
+            **{"votes": votes, "vote_share": math.exp(votes - turnout), "vote_rank": 0},
+            **{"best_voter": cosine, "voters": log(2), "behind_votes": 0, "turnout": turnout},
+            **{"answer_votes": log(0.001), "best_answer": 0, "head_likeness": 0},
+            **{"popularity": log(1.2 / 3), "popularity_rank": 0, "relation_size": log(3)},
+            **{"tail_repeats": 0, "head_repeats": 0, "density": log(16 / 6)},
+        },
+        abs=1e-5,
+    )
+    others = [columns("votes", node) for node in (1, 2, 5)]
+    assert [own["vote_rank"] for own in others] == pytest.approx([log(2)] * 3)  # they tie
+    assert others[2]["head_likeness"] == pytest.approx(cosine)

@@ -46,8 +46,8 @@ def test_a_preset_is_applied_and_gives_way_to_a_keyword(name):
 
 def test_a_seed_decides_the_result_and_the_test_split_does_not(tmp_path):
     splits = family_splits()
-    other = splits | {
-        "test": frame([("stranger", "knows", "person3"), ("city1", "likes", "food1")])
+    other = splits | {  # of the test split, only the size is used
+        "test": frame([("stranger", "knows", "person3"), ("city1", "likes", "food1")] * 20)
     }
     state = torch.get_rng_state()
     runs = [

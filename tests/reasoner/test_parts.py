@@ -4,6 +4,7 @@ import copy
 import pickle
 import random
 
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -17,6 +18,10 @@ from torch_mhr.errors import InputError
 from torch_mhr.training import Recipe
 
 BRIEF, QUERY = QUICK | {"steps": 6}, ("person70", "citizen_of")
+
+
+def metrics(result, side="tail"):
+    return {key: value for key, value in result[side].items() if key != "mrr_interval"}
 
 
 def modules():
@@ -85,8 +90,9 @@ def test_a_feature_of_ones_own_ranks_is_credited_and_is_saved_by_name(tmp_path):
     assert (
         fitted.evaluate()["tail"]["mrr"] > 0.9 > 0.4 > fitted.evaluate(part="walker")["tail"]["mrr"]
     )
-    credit = fitted.explain(*triples[550]).credit
-    assert max(credit, key=credit.get) == "own features"
+    person, _, thing = triples[550]
+    right, wrong = (fitted.explain(person, 1, t).credit for t in (thing, 400 + (thing + 1) % 20))
+    assert max(right, key=lambda source: right[source] - wrong[source]) == "own features"
     loaded = Reasoner.load(tmp_path, features=[SameColour(colour[:0])])
     assert loaded.predict(130, 1) == fitted.predict(130, 1)
     with pytest.raises(InputError, match="under the name 'same_colour'"):
@@ -99,7 +105,7 @@ def test_a_walker_from_ones_own_loop_becomes_a_reasoner(tmp_path):
     data = load_kg(**family_splits())
     walker = sharpen(MHRWalker(data, history=nn.GRUCell(16, 8), hidden_channels=8))
     reasoner = Reasoner.from_walker(walker)
-    assert reasoner.evaluate()["tail"] == pytest.approx(walker.test(*split_triples(data, "test")))
+    assert metrics(reasoner.evaluate()) == pytest.approx(walker.test(*split_triples(data, "test")))
     prediction = reasoner.predict(*QUERY)
     assert reasoner.explain(*QUERY, prediction[0].entity.id).paths and reasoner.rules("citizen_of")
     assert walker.training and walker.policy.history.training
@@ -126,7 +132,7 @@ def test_no_call_leaves_a_module_in_another_mode(family_run):
 def test_a_callback_sees_each_validation_and_can_stop_the_fit():
     data, rows = load_kg(**family_splits()), []
     whole = Reasoner.fit(data, callback=rows.append, **BRIEF)
-    assert [row["mrr"] for row in rows] == whole.history["mrr"].tolist()
+    assert pd.DataFrame(rows).equals(whole.history)
     stopped = Reasoner.fit(data, callback=lambda row: row["stage"] == "walker", **QUICK)
     assert stopped.history.query("stage != 'scorer'")["step"].tolist() == [12]
     assert stopped.predict(*QUERY).answers
@@ -184,6 +190,6 @@ def test_the_walker_the_scorer_and_the_reasoner_count_a_repeated_triple_once():
     reasoner = Reasoner.fit(data, **BRIEF)
     by_walker = reasoner.walker.test(*split_triples(data, "test"), known=split_triples(data, "val"))
     by_scorer = kge.evaluate(reasoner.walker.scorer.model, data)
-    assert by_walker == pytest.approx(reasoner.evaluate(part="walker")["tail"])
-    assert by_scorer["both"] == reasoner.evaluate(part="scorer")["both"]
+    assert by_walker == pytest.approx(metrics(reasoner.evaluate(part="walker")))
+    assert by_scorer["both"] == metrics(reasoner.evaluate(part="scorer"), "both")
     assert by_walker["queries"] == by_scorer["tail"]["queries"] == 5

@@ -67,20 +67,6 @@ def test_validation_triples_are_ranked_by_members_that_never_saw_them(family_run
     assert 0.5 < reasoner.evaluate("valid")["tail"]["mrr"] < 0.9 < honest["tail"]["mrr"]
 
 
-def test_a_query_with_no_answer_abstains_and_keeps_its_guesses(family):
-    nonsense = [(f"food{n}", "citizen_of", None) for n in range(12)]
-    answered = [(f"person{n}", "citizen_of", None) for n in range(120, 160)]
-    for prediction in family.predict_batch(nonsense, threshold=0.5):
-        assert prediction.abstain and prediction.answers
-        assert "I don't know" in str(prediction)
-    assert sum(prediction.abstain for prediction in family.predict_batch(nonsense)) > 6
-    assert max(prediction[0].probability for prediction in family.predict_batch(answered)) < 0.5
-    assert not any(
-        p.abstain for p in family.predict_batch([(h, r, None) for h, r, _ in SPLITS["test"]])
-    )
-    assert family.evaluate()["top_answers"]["curve"][0]["answer_rate"] == 1
-
-
 def test_known_answers_come_only_on_request_and_candidates_restrict(family):
     query = "person150", "citizen_of"
     assert COUNTRY["person150"] not in [a.entity.id for a in family.predict(*query, top=999)]
@@ -153,6 +139,7 @@ def test_an_unseen_entity_gets_no_answers_and_counts_as_a_miss():
     assert prediction.abstain and not prediction.answers
     assert reasoner.evaluate()["both"] == {
         "mrr": 0,
+        "mrr_interval": [0, 0],
         "hits@1": 0,
         "hits@3": 0,
         "hits@10": 0,

@@ -22,10 +22,25 @@ def test_an_earlier_run_ranks_as_before_and_saves_again(recorded, tmp_path):
             for answer in prediction:  # the last place may be a tie
                 before = scores.get(answer.entity.id, answers[-1][1])
                 assert answer.score == pytest.approx(before, abs=1e-3)
-            chances = [answer.probability for answer in prediction]
-            assert chances == pytest.approx([a[2] for a in answers], abs=1e-3)
         assert each.evaluate()["both"]["mrr"] == pytest.approx(expected["mrr"], abs=2e-3)
 
 
 def test_every_kind_of_run_is_covered():
     assert {path.stem for path in RUNS} == {"guided", "typed", "rl-mhr", "no-answer", "moved"}
+
+
+def test_format_1s_probability_is_now_the_one_that_assumes_an_answer():
+    folder = Path(__file__).parent / "format1"
+    expected, reasoner = (
+        json.loads((folder / "guided.json").read_text()),
+        Reasoner.load(folder / "guided"),
+    )
+    queries, answers = (
+        expected["queries"][:5],
+        expected["answers"][:5],
+    )  # each has a held-out answer
+    for query, before in zip(queries, answers, strict=True):
+        assumed = reasoner.predict(*query, top=5, assume_answer=True)
+        assert [a.probability for a in assumed] == pytest.approx([a[2] for a in before], abs=0.01)
+        assert reasoner.predict(*query)[0].probability > 0.7
+    assert reasoner.predict("food1", "citizen_of").abstain

@@ -14,7 +14,7 @@ from torch_mhr import MHRWalker
 from torch_mhr.errors import InputError
 from torch_mhr.graph.graph import Graph
 from torch_mhr.search import chunks
-from torch_mhr.search.routes import Neighbourhood, distances, shortest_paths
+from torch_mhr.search.routes import Neighbourhood, distances, hops_to, shortest_paths
 
 
 def listed(paths, query=0):
@@ -172,3 +172,23 @@ def test_a_chunk_that_runs_out_of_memory_is_split():
 
     walker.policy.register_forward_pre_hook(small_device)
     assert torch.equal(walker(head, rel, beam_size=5).node_index, expected.node_index)
+
+
+@given(st.integers(0, 1000))
+def test_hops_past_a_hidden_edge_match_networkx(seed):
+    triples = [
+        triple
+        for triple in dict.fromkeys(random_triples(12, 1, 16, seed))
+        if triple[0] != triple[2]
+    ]
+    head, rel, tail = torch.tensor(triples[:2]).t()
+    view = Graph(torch.tensor(triples).t(), 12, 1).hiding(
+        head, rel, tail, rel[:0], rel > 0, rel > 0
+    )
+    for number, start in enumerate(head.tolist()):
+        plain = nx.Graph([(h, t) for h, _, t in triples[:number] + triples[number + 1 :]])
+        plain.add_node(start)
+        lengths, nodes = nx.single_source_shortest_path_length(plain, start, 4), torch.arange(12)
+        nodes = nodes[nodes != start]
+        found = hops_to(view, head, torch.full_like(nodes, number), nodes, 4)
+        assert found.tolist() == [lengths.get(node, 0) for node in nodes.tolist()]

@@ -14,9 +14,10 @@ from torch_mhr.errors import InputError
 def _files(source: str | Path) -> list[Path]:
     """The files that a command may read for a file, a folder or the name of a dataset."""
     from torch_mhr.io import catalog
+    from torch_mhr.io.load import holds_graph
 
     path = Path(source).expanduser()
-    if not path.exists() and (name := catalog.known_name(str(source))):
+    if (name := catalog.known_name(str(source))) and not (path.exists() and holds_graph(path)):
         path = catalog.fetch(name, None)[0]
     return [file for file in (path, *path.rglob("*")) if file.is_file()]
 
@@ -72,6 +73,7 @@ def predict(
     ] = None,
     top: shared.Top = 10,
     paths: shared.Paths = 3,
+    assume_answer: shared.AssumeAnswer = False,
     candidates: shared.Candidates = None,
     include_known: Annotated[
         bool, Option("--include-known", help="Also list answers that the graph states.")
@@ -93,7 +95,7 @@ def predict(
     from torch_mhr.explain.results import Prediction, Results
 
     options = {"top": top, "paths": paths, "threshold": threshold, "beam_size": beam_size}
-    options |= {"include_known": include_known}
+    options |= {"include_known": include_known, "assume_answer": assume_answer}
     allowed = None if candidates is None else read_entities(candidates, encoding)
     asked = None if queries is None else read_queries(queries, encoding)
     reasoner = open_run(run, device, graph, columns=columns, encoding=encoding)
@@ -115,6 +117,7 @@ def discover(
     relation: Annotated[str, Option(metavar="NAME", help="The relation to search.")],
     top: shared.Top = 20,
     paths: shared.Paths = 3,
+    assume_answer: shared.AssumeAnswer = False,
     candidates: shared.Candidates = None,
     graph: shared.Graph = None,
     encoding: shared.Encoding = "utf-8",
@@ -128,7 +131,13 @@ def discover(
 
     allowed = None if candidates is None else read_entities(candidates, encoding)
     reasoner = open_run(run, device, graph, encoding=encoding)
-    show(reasoner.discover(relation, top=top, paths=paths, candidates=allowed), as_json, csv)
+    show(
+        reasoner.discover(
+            relation, top=top, paths=paths, candidates=allowed, assume_answer=assume_answer
+        ),
+        as_json,
+        csv,
+    )
 
 
 @app.command()
@@ -138,6 +147,7 @@ def explain(
     relation: Annotated[str, Argument(metavar="RELATION")],
     tail: Annotated[str, Argument(metavar="TAIL")],
     paths: shared.Paths = 5,
+    assume_answer: shared.AssumeAnswer = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also draw it as one page.")] = None,
     graph: shared.Graph = None,
     device: shared.Device = None,
@@ -145,7 +155,7 @@ def explain(
 ) -> None:
     """Show the evidence for any triple: predicted, doubted or already known."""
     _check_outputs([html], run, graph)
-    explanation = open_run(run, device, graph).explain(head, relation, tail, paths)
+    explanation = open_run(run, device, graph).explain(head, relation, tail, paths, assume_answer)
     if html is not None:
         explanation.to_html(html)
     show(explanation, as_json)
@@ -158,6 +168,7 @@ def score(
         Path, Argument(metavar="FILE", help="One head<TAB>relation<TAB>tail a line.")
     ],
     paths: shared.Paths = 1,
+    assume_answer: shared.AssumeAnswer = False,
     graph: shared.Graph = None,
     encoding: shared.Encoding = "utf-8",
     device: shared.Device = None,
@@ -169,7 +180,11 @@ def score(
     from torch_mhr.data import read_queries
 
     rows = read_queries(triples, encoding)
-    show(open_run(run, device, graph, encoding=encoding).score(rows, paths), as_json, csv)
+    show(
+        open_run(run, device, graph, encoding=encoding).score(rows, paths, assume_answer),
+        as_json,
+        csv,
+    )
 
 
 @app.command()

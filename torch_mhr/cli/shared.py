@@ -36,6 +36,10 @@ Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1... By default a GP
 Graph = Annotated[str | None, Option(metavar="DATA", help="Walk this graph instead.")]
 Top = Annotated[int, Option(metavar="K", help="The most results.")]
 Paths = Annotated[int, Option(metavar="K", help="The most paths for each result.")]
+AssumeAnswer = Annotated[
+    bool,
+    Option("--assume-answer", help="Give probabilities for a query that has a held-out answer."),
+]
 Beam = Annotated[int | None, Option(help="Prefixes kept at each step. By default, the run's.")]
 Candidates = Annotated[
     Path | None, Option(metavar="FILE", help="The only possible answers, one a line.")

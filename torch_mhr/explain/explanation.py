@@ -29,6 +29,7 @@ class Explanation(Fact):
     credit: dict[str, float] = field(default_factory=dict)
     """What "paths", "embeddings" and "counts" add to the score, against an average candidate."""
     max_hops: int = 0
+    assume_answer: bool = False
     source: Data | HeteroData | None = field(default=None, compare=False)
 
     @property

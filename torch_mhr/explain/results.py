@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from html import escape
 from os import PathLike
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +14,8 @@ from torch_mhr.errors import printable
 from torch_mhr.storage import dump_lines, output
 
 Id = str | int
+_BAND = "  probability {from:.2f} to {to:.2f}: {promised:,.0f} promised, {hits:,} came true"
+_SIDES = "tail", "head", "both"
 
 
 class Entity(NamedTuple):
@@ -88,8 +91,8 @@ class Path(NamedTuple):
 class Answer(NamedTuple):
     """An entity with its score, a log-probability that orders the answers, and its paths.
 
-    `probability` is the chance that the answer is in a held-out split the size of the validation
-    set, not the chance that it is true. `known` names the split that already states it, if any.
+    `probability` is the chance that the answer is among the facts held out of training: a cautious
+    estimate of its being true. `known` names the split that already states it, if any.
     """
 
     entity: Entity
@@ -285,26 +288,40 @@ class Evaluation(Result, dict[str, Any]):
         return dict(self)
 
     def rows(self) -> Iterable[dict[str, Any]]:
-        return ({"direction": side, **self[side]} for side in ("tail", "head", "both"))
+        return ({"direction": side, **self[side]} for side in _SIDES)
 
     def per_relation(self) -> pd.DataFrame:
         """One row for each relation and direction."""
         return pd.DataFrame(
-            {"relation": printable(relation), "direction": side, **metrics}
+            {"relation": printable(relation), "direction": side, **_readable(metrics)}
             for relation, sides in self["relations"].items()
             for side, metrics in sides.items()
         )
 
     def __str__(self) -> str:
-        protocol = self["protocol"]
+        protocol, table = self["protocol"], pd.DataFrame(map(_readable, self.rows()))
+        for name, sides in self["baselines"].items():
+            table[name] = [sides[side]["mrr"] for side in _SIDES]
         lines = [
             f"{protocol['split']} split, {protocol['ranking']}; {protocol['ties']}",
-            self.to_frame().to_string(index=False, float_format="{:.3f}".format),
+            table.to_string(index=False, float_format="{:.3f}".format),
+            "The interval is a 95% bootstrap's. The last two columns are untrained baselines' MRR.",
             *protocol["notes"],
         ]
         top = self.get("top_answers", {})
         if "curve" in top:
-            lines.append(f"Calibration error of top answers: {top['calibration_error']:.3f}")
+            error = top["calibration_error"]
+            lines.append(f"Calibration error of top answers, assuming an answer: {error:.3f}")
         elif top:
             lines.append(", ".join(f"{name} {value:.3f}" for name, value in top.items()))
+        if "backtest" in self:
+            lines.append("Backtest: this split's hits among the top ten answers to any question")
+            lines += [_BAND.format(**band) for band in self["backtest"]]
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(str(self))}</pre>"
+
+
+def _readable(metrics: dict[str, Any]) -> dict[str, Any]:
+    return metrics | {"mrr_interval": "{:.3f} to {:.3f}".format(*metrics["mrr_interval"])}

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -65,6 +65,7 @@ class Graph(TripleSet):
         self.stop = 2 * num_relations
         self.sink = num_nodes if no_answer else None
         self.hidden: Hidden | None = None
+        self.memo: dict[str, Any] = {}  # for what features derive from the edges; views share it
         nodes = self.num_nodes
 
         group, dest = self.keys // nodes, self.keys % nodes
@@ -207,7 +208,7 @@ class Graph(TripleSet):
         return self._less_lost(super().count(head, rel), head, rel, query)
 
     def answers(
-        self, head: Tensor, rel: Tensor, most: int = 2**62, query: Tensor | None = None
+        self, head: Tensor, rel: Tensor, most: Any = 2**62, query: Tensor | None = None
     ) -> tuple[Segments, Tensor]:
         segments, tail = super().answers(head, rel, most)
         if self.hidden is None:
@@ -293,12 +294,21 @@ class Graph(TripleSet):
         kinds = self.signatures[self.signatures % self.stop == rel] // self.stop
         return [divmod(pair, self.num_types) for pair in kinds.tolist()]
 
-    def well_typed(self, head: Tensor, rel: Tensor, tail: Tensor) -> Tensor:
-        """The positions of the triples whose relation joins those two types somewhere."""
+    def new_answers(self, head: Tensor, rel: Tensor, query: Tensor, node: Tensor) -> Tensor:
+        """The positions i at which `node[i]` may be offered to the query numbered `query[i]`.
+
+        The graph does not state it, and the relation joins those two types somewhere. The head is
+        its own answer only if the relation has such loops.
+        """
+        keep = node != pick(head.masked_fill(pick(self.reflexive, rel), -1), query)
+        if self.sink is not None:
+            keep &= node != self.sink
+        index = where(keep.index_fill_(0, self.stated(head, rel, query, node), False))
         if self.node_type is None:
-            return arange_like(head)
-        size = self.num_types**2 * self.stop
-        return find(self.signatures, self._signature(head, rel, tail), size)
+            return index
+        query, size = pick(query, index), self.num_types**2 * self.stop
+        kinds = self._signature(pick(head, query), pick(rel, query), pick(node, index))
+        return index[find(self.signatures, kinds, size)]
 
     def to_pyg(self) -> tuple[Tensor, Tensor]:
         """`edge_index` and `edge_type` of the walkable edges, less all that any query hides."""

@@ -1,6 +1,6 @@
 """`TripleSet`: triples and their inverses, sorted for look-ups."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,6 +22,12 @@ class Sizes(NamedTuple):
 def invert(rel: Tensor, num_relations: int) -> Tensor:
     """Swaps each relation r with its inverse r + R."""
     return (rel + num_relations) % (2 * num_relations)
+
+
+def directed_relations(relations: list[int], num_relations: int, device: torch.device) -> Tensor:
+    """`relations`, or all if none is named, and then their inverses."""
+    forward = torch.tensor(relations or range(num_relations), device=device)
+    return torch.cat([forward, forward + num_relations])
 
 
 def with_inverses(triples: Tensor, num_relations: int) -> Tensor:
@@ -57,8 +63,8 @@ class TripleSet:
         """The number of answers to each (head, rel, ?)."""
         return self._span(head, rel)[1]
 
-    def answers(self, head: Tensor, rel: Tensor, most: int = 2**62) -> tuple[Segments, Tensor]:
-        """Up to `most` answers to each (head, rel, ?), one segment a query."""
+    def answers(self, head: Tensor, rel: Tensor, most: Any = 2**62) -> tuple[Segments, Tensor]:
+        """Each (head, rel, ?)'s answers as a segment: up to `most`, a number or a tensor."""
         start, count = self._span(head, rel)
         segments, position = expand(start, count.clamp(max=most))
         return segments, pick(self.keys, position) % self.num_nodes

@@ -13,7 +13,7 @@ from torch_mhr.graph.twins import directed_pairs, find_twins
 
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 20_000
-# More triples are drawn than needed, since some go back to keep an entity in training.
+# More triples are drawn than needed, since some go back to keep the graph in one piece.
 OVERDRAW = 1.5
 
 
@@ -22,7 +22,8 @@ def ensure_splits(data: Data, seed: int = 0, relations: Sequence[int] | None = N
 
     Without splits, validation and test each take about a tenth of the triples, up to 20,000.
     With splits but no validation triples (of ``relations``), these are taken from training.
-    Every entity and relation stays in training, and duplicates and twins stay together.
+    Every entity and relation stays in training, entities that a path joins stay joined, and
+    duplicates and twins stay together.
     ``fact_mask`` marks the edges that were given as facts to walk, held out here or not.
 
     Args:
@@ -68,11 +69,18 @@ def _wanted(data: Data, relations: Sequence[int] | None) -> torch.Tensor:
 
 
 def hold_out(
-    triples: np.ndarray, wanted: np.ndarray, size: int, parts: int, seed: int, lone: bool = False
+    triples: np.ndarray,
+    wanted: np.ndarray,
+    size: int,
+    parts: int,
+    seed: int,
+    lone: bool = False,
+    may_cut: bool = False,
 ) -> list[np.ndarray]:
     """The positions of `parts` disjoint sets of about `size` of the `wanted` triples each.
 
-    Their twins go with them, unless they are to be `lone`.
+    Their twins go with them, unless they are to be `lone`. Unless it `may_cut` the graph, a path
+    still joins each one's ends, as one does for any fact that a connected graph lacks.
     """
     if size == 0:
         return [np.empty(0, dtype=np.int64)] * parts
@@ -83,6 +91,8 @@ def hold_out(
     drawn = drawn[np.argsort(ticket[drawn], kind="stable")]
 
     needed = [_last_uses(triples[rows], drawn) for rows in ([0, 2], [1])]
+    if not may_cut:
+        needed.append(_bridges(triples[[0, 2]], drawn))
     drawn = drawn[~np.isin(ticket[drawn], ticket[np.concatenate(needed)])]
 
     # A fact goes where its first triple falls, so no boundary cuts through one.
@@ -99,6 +109,27 @@ def _last_uses(ids: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     lost = np.bincount(taken, minlength=len(total))[taken] == total[taken]
     _, first = np.unique(taken[lost][::-1], return_index=True)
     return np.repeat(drawn, len(ids))[lost][::-1][first]
+
+
+def _bridges(ends: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """The drawn edges of a spanning forest that prefers the others, and then the last drawn."""
+    order = np.concatenate([np.delete(np.arange(ends.shape[1]), drawn), drawn[::-1]])
+    pieces, ends = np.arange(ends.max() + 1), ends[:, order]
+    in_forest = np.zeros(len(order), dtype=bool)
+    # Borůvka's algorithm: in each round, every piece joins another by its first edge out.
+    while (out := ends[0] != ends[1]).any():
+        order, ends = order[out], ends[:, out]
+        first = np.full_like(pieces, len(order))
+        for end in ends:
+            np.minimum.at(first, end, np.arange(len(order)))
+        joining, root = np.flatnonzero(first < len(order)), pieces.copy()
+        in_forest[order[first[joining]]] = True
+        root[joining] = ends[:, first[joining]].sum(0) - joining
+        root = np.where(root[root] == pieces, np.minimum(root, pieces), root)
+        while (root != root[root]).any():
+            root = root[root]
+        ends = root[ends]
+    return drawn[in_forest[drawn]]
 
 
 def _tickets(triples: np.ndarray, seed: int, lone: bool) -> np.ndarray:

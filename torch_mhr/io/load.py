@@ -232,7 +232,7 @@ def _located(source: Any, argument: str, root: str | PathLike | None) -> Any:
     path = Path(source).expanduser()
     name = catalog.known_name(str(source))
     try:
-        if source != "" and path.exists() and (name is None or _holds_graph(path)):
+        if source != "" and path.exists() and (name is None or holds_graph(path)):
             return path
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -251,7 +251,7 @@ def _located(source: Any, argument: str, root: str | PathLike | None) -> Any:
     raise InputError(f"{str(source)!r} is not a file, a folder or the name of a dataset; {hint}")
 
 
-def _holds_graph(path: Path) -> bool:
+def holds_graph(path: Path) -> bool:
     """An empty folder, or that of a run, does not hide the dataset of its name."""
     try:
         return path.is_file() or is_ogb_folder(path) or bool(find_files(path, ReadOptions()))

@@ -6,25 +6,34 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from torch_mhr.errors import InputError
+from torch_mhr.modes import evaluating
 from torch_mhr.optim.distributed import agree, rank, world_size
 from torch_mhr.optim.journal import Journal
 from torch_mhr.storage import Tensors, under_prefix, with_prefix
 
+# A stage that levels is validated each time that its steps have grown by half. Three times in a
+# row without gain, it lowers its learning rate over a quarter as many steps again, and ends.
+_FIRST_CHECK, _GROWTH, _GAIN, _PATIENCE, _COOLING = 40, 1.5, 0.002, 3, 0.25
 _GPUS = ("cuda", "mps", "xpu")
 
 
 @dataclass(frozen=True)
 class Budget:
-    """A stage ends at `until` seconds on the journal's clock or after `steps`, if sooner."""
+    """A stage ends at `until` seconds on the journal's clock or after `steps`, if sooner.
+
+    If it `levels`, it also ends soon after its validation score has stopped rising.
+    """
 
     until: float = math.inf
     steps: float = math.inf
+    levels: bool = False
 
 
 def _mix(*parts: object) -> int:
@@ -72,6 +81,7 @@ def train(
     seed: int,
     validate: Callable[[], float] | None = None,
     validations: int = 8,
+    validate_first: bool = False,
 ) -> float | None:
     """Trains `model` and leaves it with its best weights; returns their validation score.
 
@@ -82,15 +92,25 @@ def train(
         stage: The name under which the journal keeps this stage.
         loss: Maps the numbers of a batch's examples to their loss.
         validate: Scores the model, higher being better, at `validations` even intervals.
+        validate_first: Whether the weights that it starts with may be the best.
     """
-    fresh = {"step": 0, "start": journal.now(), "checks": 0, "best": None, "pause": 0}
+    fresh: dict[str, Any] = {
+        "step": 0,
+        "start": journal.now(),
+        "checks": 0,
+        "best": None,
+        "pause": 0,
+    }
+    fresh |= {"due": _FIRST_CHECK, "level": -1, "stale": 0, "cooling": None, "best step": 0}
     state = journal.notes.setdefault(stage, fresh)
     state["done"] = state.get("done") or journal.stopped
     device = next(model.parameters()).device
     best = _restore(stage, model, optimizer, journal)
     task: nn.Module = _Task(model, loss)
     if world_size() > 1 and not state["done"]:
-        task = DistributedDataParallel(task, broadcast_buffers=False)
+        stepped = {param for group in optimizer.param_groups for param in group["params"]}
+        idle = any(param.requires_grad and param not in stepped for param in model.parameters())
+        task = DistributedDataParallel(task, broadcast_buffers=False, find_unused_parameters=idle)
     base_lr, batch_size = optimizer.defaults["lr"], min(batch_size, examples)
     batches = max(examples // (batch_size * world_size()), 1)
 
@@ -103,7 +123,26 @@ def train(
         # The last validation has to fit in the budget too.
         seconds = max(budget.until - state["start"] - state["pause"], 1e-9)
         by_time = (journal.now() - state["start"]) / seconds if state["step"] else 0.0
-        return max(by_time, state["step"] / budget.steps)
+        cooled = state["cooling"] and 0.5 + (state["step"] / state["cooling"] - 1) / (2 * _COOLING)
+        return max(by_time, state["step"] / budget.steps, cooled or 0)
+
+    def check() -> float | None:
+        if validate is None:
+            state["best step"] = state["step"]
+            return None
+        with evaluating(model), torch.no_grad():
+            score = agree(validate())
+        if state["best"] is None or score >= state["best"]:
+            state["best"], state["best step"] = score, state["step"]
+            best.clear()
+            best.update(_copied(model))
+        if state["step"] >= state["due"]:
+            state["due"] = math.ceil(_GROWTH * state["step"])
+            state["stale"] = 0 if score > state["level"] + _GAIN else state["stale"] + 1
+            state["level"] = max(state["level"], score)
+            if budget.levels and state["stale"] >= _PATIENCE:
+                state["cooling"] = state["cooling"] or state["step"]
+        return score
 
     def snapshot() -> Tensors:
         tensors = with_prefix("model", model.state_dict()) | with_prefix("best", best)
@@ -113,6 +152,8 @@ def train(
 
     with seeded(device, seed):
         model.train()
+        if validate_first and state["best"] is None and not state["done"]:
+            check()
         fraction = progress()
         while not state["done"]:
             _reseed(device, seed, stage, state["step"], rank())
@@ -131,18 +172,11 @@ def train(
 
             fraction = progress()
             journal.advance(stage, min(fraction, 1.0))
-            if fraction * validations >= state["checks"] + 1:
+            due = budget.levels and validate is not None and state["step"] >= state["due"]
+            even = fraction >= 1 if budget.levels else fraction * validations >= state["checks"] + 1
+            if due or even:
                 state["checks"], began = int(fraction * validations), journal.now()
-                score = None
-                if validate is not None:
-                    model.eval()
-                    with torch.no_grad():
-                        score = agree(validate())
-                    model.train()
-                    if state["best"] is None or score >= state["best"]:
-                        state["best"] = score
-                        best.clear()
-                        best.update(_copied(model))
+                score = check()
                 state["pause"] = journal.now() - began
                 journal.log(stage=stage, step=state["step"], loss=value.item(), mrr=score)
                 state["done"] = fraction >= 1 or journal.stopped

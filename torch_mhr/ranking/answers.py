@@ -6,12 +6,15 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torch_mhr.evaluation import Scores
 from torch_mhr.modes import full_precision
 from torch_mhr.ranking.ranker import Ranker, fixed_mix
+from torch_mhr.ranking.votes import most_popular
 from torch_mhr.search import Candidates
+from torch_mhr.search.routes import hops_to
 from torch_mhr.segments import (
     arange_like,
     locate,
@@ -26,6 +29,11 @@ from torch_mhr.walk import MHRWalker
 # The ranker rescores this many entities, and more for a query with many known answers, which
 # tends to have many unknown ones too.
 SHORTLIST, LONGEST_SHORTLIST = 128, 2048
+POPULAR = 32
+_WORTH_A_SWEEP = 0.004  # an answer's share of its relation's triples
+_MISSED = -10.0  # less its hops, stands for the log-probability of one that the beam missed
+MOST_EDGES_TO_SWEEP = 300_000
+"""On a larger graph, looking for paths that the beam missed would cost more than the search."""
 
 Focus = Callable[[Tensor, Tensor], Tensor]
 """Maps queries' positions and entities to whether each is of special interest."""
@@ -40,7 +48,8 @@ class Answers:
     declined: Tensor  # [queries]: whether NO_ANSWER beat every entity
     shortlist: Any = None  # with a ranker: the `Candidates` that it rescored
     inputs: Any = None  # their features
-    context: Any = None  # and the queries'
+    listed: Any = None  # and their scores
+    context: Any = None  # what the calibrators see of each query, once they are asked
 
     def top(self, k: int, among: Tensor | None = None) -> Tensor:
         """The positions of each query's best k answers, optionally among those in a mask."""
@@ -65,6 +74,8 @@ class Answerer:
 
     def __init__(self, walker: MHRWalker, ranker: Ranker | None = None) -> None:
         self.walker, self.graph, self.ranker = walker, walker.graph, ranker
+        self.longest = 0 if ranker is None else int(ranker.longest)
+        self.max_hops = max(self.longest, walker.settings.max_hops)
 
     def __call__(
         self,
@@ -121,23 +132,55 @@ class Answerer:
             wanted = focus(query + found.part.start, found.node)
             chosen = torch.cat([usual, answers.top(LONGEST_SHORTLIST, wanted)])
         chosen = chosen.unique()
-        answers.shortlist = shortlist = found.only(chosen)
+        if self.longest:
+            answers.found, chosen = self._with_popular(found, chosen)
+        answers.shortlist = shortlist = answers.found.only(chosen)
         answers.inputs, row = ranker.inputs(shortlist, scorer), shortlist.query
         scores = ranker(answers.inputs, pick(rel, row))
         score = scores.mean(1) if member is None else scores[:, member]
-        score = score - pick(segment_logsumexp(score, row, size), row)
+        answers.listed = score = score - pick(segment_logsumexp(score, row, size), row)
 
         # Entities off the shortlist follow it, in the order of the fixed mix.
         last = -segment_max(-score, row, size)
         cut = -segment_max(-pick(prior, usual), pick(query, usual), size)
-        answers.score = (prior + pick(last - cut - 0.01, query)).index_copy_(0, chosen, score)
-        answers.context = ranker.context(shortlist, answers.inputs)
+        rest = F.pad(prior + pick(last - cut - 0.01, query), (0, len(answers.found) - len(found)))
+        answers.score = rest.index_copy_(0, chosen, score)
+
+    def _with_popular(self, found: Candidates, chosen: Tensor) -> tuple[Candidates, Tensor]:
+        """Shortlists each relation's commonest answers too, even those that the beam passed over.
+
+        Those join `found` at its end, if a path of up to `longest` hops leads there. Returns it,
+        and the shortlist's positions in it, sorted by query and entity.
+        """
+        graph, head, rel = found.graph, found.head, found.rel
+        segments, node, heads = most_popular(graph, rel, POPULAR)
+        index = graph.new_answers(head, rel, segments.row, node)
+        query, node, heads = (pick(value, index) for value in (segments.row, node, heads))
+        keys = torch.add(found.node, found.query, alpha=graph.num_nodes)
+        place, reached = locate(keys, torch.add(node, query, alpha=graph.num_nodes))
+        chosen = torch.cat([chosen, place[reached]]).unique()
+        common = heads > _WORTH_A_SWEEP * pick(graph.rel_size, pick(rel, query))
+        missed = where(~reached & common & (node != pick(head, query)))
+        if len(missed) == 0 or len(graph.dest) > MOST_EDGES_TO_SWEEP:
+            return found, chosen
+        query, node = query[missed], node[missed]
+        near = where(hops := hops_to(graph, head, query, node, self.longest))
+        chosen = torch.cat([chosen, len(found) + arange_like(near)])
+        found = found.adding(query[near], node[near], _MISSED - hops[near])
+        return found, chosen[(found.query[chosen] * graph.num_nodes + found.node[chosen]).argsort()]
 
     @torch.no_grad()
     @full_precision()
-    def probability(self, answers: Answers, index: Tensor, swept: bool = False) -> Tensor | None:
-        """The calibrated probabilities of some answers; None without a ranker."""
-        if self.ranker is None:
-            return None
+    def chances(self, answers: Answers, index: Tensor) -> tuple[Tensor, Tensor]:
+        """The chance that some answers are validation triples; and that, if the query has one."""
+        ranker, short = self.ranker, answers.shortlist
+        assert ranker is not None
+        if answers.context is None:
+            counts = ranker.features["counts"].of_queries(short.graph, short.head, short.rel)
+            answers.context = ranker.context(counts, answers.inputs, answers.listed, short.segments)
         score, query = pick(answers.score, index), pick(answers.found.query, index)
-        return self.ranker.calibrator(score, query, answers.context, answers.found.rel, swept)
+        gap = pick(segment_max(answers.listed, short.query, len(short.head)), query) - score
+        arguments = query, answers.context, short.rel
+        return ranker.calibrator(gap.clamp(min=0), *arguments), ranker.given_answer(
+            score, *arguments
+        )

@@ -1,99 +1,95 @@
-"""From an answer's share of its query's score to a probability."""
-
-from collections.abc import Callable, Iterable
+"""From an answer's score to its probability."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torch_mhr.segments import pick
 
 QUERY_COLUMNS = 12
+"""The first columns of a query's context, which are all that `GivenAnswer` reads."""
+RATES = 0.04, 0.8
+"""The range of held-out triples for each walked one that the shipped start has seen."""
+_RATE_PRIOR = 8.0  # held-out triples
 
 
-class Calibrator(nn.Module):
-    """probability = gate(query) · sigmoid(a rising function of the score + a shift for the query).
+def held_out_rates(held: Tensor, walked: Tensor, asked: Tensor) -> Tensor:
+    """Each relation's `held` triples for each `walked` one. A small one follows all the `asked`."""
+    overall = held.sum().clamp(min=1) / walked[asked].sum()
+    return (held + _RATE_PRIOR) / (walked + _RATE_PRIOR / overall)
 
-    The gate is 1 for a query that looks like a held-out one and falls to 0 for one that looks like
-    a random pairing of an entity and a relation. Unfitted, the probability is the score's share.
+
+class GivenAnswer(nn.Module):
+    """The chance that an answer is in one held-out split, for a query that has an answer there.
+
+    It is the sigmoid of a rising function of the score, plus a shift for the query. Unfitted, it
+    is the score's share.
     """
 
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, num_relations: int, width: int = 16) -> None:
+    def __init__(self, num_relations: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(QUERY_COLUMNS))
         self.register_buffer("scale", torch.zeros(QUERY_COLUMNS))
-        self.gate_in = nn.Parameter(torch.randn(QUERY_COLUMNS, width) / 4)
-        self.gate_rel = nn.Parameter(torch.zeros(2 * num_relations, width))
-        self.gate_out = nn.Parameter(torch.zeros(width))
-        self.gate_bias = nn.Parameter(torch.zeros(width + 1))
         self.slopes = nn.Parameter(torch.zeros(2))
         self.shift = nn.Parameter(torch.zeros(QUERY_COLUMNS + 1))
         self.shift_rel = nn.Parameter(torch.zeros(2 * num_relations))
 
-    def _realism(self, context: Tensor, rel: Tensor) -> Tensor:
-        """Log of the likelihood ratio of a held-out query to a random one."""
-        hidden = (context - self.mean) * self.scale @ self.gate_in + pick(self.gate_rel, rel)
-        return (hidden + self.gate_bias[1:]).tanh() @ self.gate_out + self.gate_bias[0]
-
-    def forward(
-        self, score: Tensor, query: Tensor, context: Tensor, rel: Tensor, swept: bool = False
-    ) -> Tensor:
-        """Probabilities for the log-shares `score` of the queries with features `context`.
-
-        Queries that were `swept` up from a whole graph, not asked, get no benefit of the doubt.
-        """
-        # The margin keeps the gate open for all but clearly random queries.
-        realism = self._realism(context, rel)
-        gate = realism.sigmoid() if swept else (realism + 1.5).clamp(max=0).exp()
-        shift = (context - self.mean) * self.scale @ self.shift[1:] + self.shift[0]
-        shift = shift + pick(self.shift_rel, rel)
+    def forward(self, score: Tensor, query: Tensor, context: Tensor, rel: Tensor) -> Tensor:
+        """For the log-shares `score` of the queries with `context` and `rel`."""
+        shift = (context[:, :QUERY_COLUMNS] - self.mean) * self.scale @ self.shift[1:]
+        shift = shift + self.shift[0] + pick(self.shift_rel, rel)
         rest = -torch.expm1(score.clamp(max=-1e-4))
         share, lead = self.slopes.exp()
-        return (
-            pick(gate, query) * (share * score - lead * rest.log() + pick(shift, query)).sigmoid()
+        return (share * score - lead * rest.log() + pick(shift, query)).sigmoid()
+
+
+class Calibrator(nn.Module):
+    """The chance that a triple is among the validation triples, whoever asked for it.
+
+    A network reads the query and its best answer. It gives that answer's odds, and how fast they
+    fall with the score, so that probabilities keep the answers' order. They stay below a ceiling:
+    even a sure fact that training lacks may be in the test split, or in none.
+
+    `lin1` and `lin2` are pretrained, and never fitted to one graph.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    rate: Tensor  # [2R]: validation triples for each training triple
+    measured: Tensor  # whether it was fitted on this graph's validation triples
+
+    def __init__(self, num_relations: int, columns: int, width: int = 64) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(columns + 1))
+        self.register_buffer("scale", torch.zeros(columns + 1))
+        self.register_buffer("rate", torch.full((2 * num_relations,), 0.125))
+        self.register_buffer("measured", torch.tensor(False))
+        self.lin1, self.lin2 = nn.Linear(columns + 1, 2 * width), nn.Linear(2 * width, width)
+        self.lin3 = nn.Linear(width, 4)
+        self.by_rel = nn.Parameter(torch.zeros(2 * num_relations, 4))
+
+    def read(self, context: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
+        """The last hidden layer, and what is added to the log-odds. NaN is an unknown input."""
+        # The start counts both held-out splits, and takes them to be of one size.
+        held_out = (2 * rate).log()
+        seen = (2 * rate).clamp(*RATES).log()
+        x = (torch.cat([context, seen[:, None]], dim=1) - self.mean) * self.scale
+        x = x.nan_to_num(0.0).clamp(-5, 5)
+        return self.lin2(self.lin1(x).relu()).relu(), held_out - seen
+
+    def chance(
+        self, gap: Tensor, query: Tensor, read: tuple[Tensor, Tensor], rel: Tensor
+    ) -> Tensor:
+        """For answers whose score is `gap` below the best of their query."""
+        odds, fall, early_fall, ceiling = (self.lin3(read[0]) + pick(self.by_rel, rel)).t()
+        ceiling, fall, early_fall = (
+            ceiling.sigmoid(),
+            *nn.functional.softplus(torch.stack([fall, early_fall])),
         )
+        logit = pick(odds + read[1], query) - pick(fall, query) * gap
+        return pick(ceiling, query) * (logit - pick(early_fall, query) * gap.log1p()).sigmoid()
 
-    def fit_gate(self, context: Tensor, rel: Tensor, real: Tensor) -> None:
-        self.mean, self.scale = context.mean(0), 1 / context.std(0).clamp(min=0.1)
-        odds = (real.sum() / (~real).sum()).log()
-
-        def loss() -> Tensor:
-            logit = self._realism(context, rel) + odds
-            return F.binary_cross_entropy_with_logits(logit, real.float(), reduction="sum")
-
-        _minimise(loss, [self.gate_in, self.gate_rel, self.gate_out, self.gate_bias], 2.0)
-
-    def fit_scores(
-        self,
-        score: Tensor,
-        query: Tensor,
-        context: Tensor,
-        rel: Tensor,
-        true: Tensor,
-        weight: Tensor,
-    ) -> None:
-        def loss() -> Tensor:
-            probability = self(score, query, context, rel).clamp(1e-6, 1 - 1e-6)
-            fit = F.binary_cross_entropy(probability, true.float(), weight, reduction="sum")
-            return fit + 20 * (self.shift_rel.square().sum() + self.shift[1:].square().sum())
-
-        _minimise(loss, [self.slopes, self.shift, self.shift_rel], 0.5)
-
-
-def _minimise(loss: Callable[[], Tensor], params: Iterable[Tensor], prior: float) -> None:
-    params = list(params)
-    optimizer = torch.optim.LBFGS(
-        params, max_iter=80, history_size=10, line_search_fn="strong_wolfe"
-    )
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        value = loss() + prior * sum(param.square().sum() for param in params)
-        value.backward(inputs=params)
-        return value
-
-    optimizer.step(closure)
-    optimizer.zero_grad()
+    def forward(self, gap: Tensor, query: Tensor, context: Tensor, rel: Tensor) -> Tensor:
+        return self.chance(gap, query, self.read(context, pick(self.rate, rel)), rel)

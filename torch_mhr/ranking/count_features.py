@@ -66,15 +66,13 @@ class CountFeatures(Feature):
             *(head_degree.log1p(), answers.log1p(), answers == 0),
         ]
 
-    def of_queries(self, graph: Graph, head: Tensor, rel: Tensor) -> list[Tensor]:
-        """Seven signs of whether a query has any answer left to find."""
+    def of_queries(self, graph: Graph, head: Tensor, rel: Tensor) -> Tensor:
+        """[queries, 7]: signs of whether a query has any answer left to find."""
         every = arange_like(head)
         answers = graph.count(head, rel, every)
-        return [
-            *(graph.degree(head, every).log1p(), answers.log1p(), (answers == 0).float()),
-            _room(graph, rel, answers),
-            *self.suit(graph, head, rel, every),
-        ]
+        sizes = graph.degree(head, every).log1p(), answers.log1p(), (answers == 0).float()
+        suits = self.suit(graph, head, rel, every)
+        return torch.stack([*sizes, _room(graph, rel, answers), *suits], dim=1)
 
 
 def _room(graph: Graph, rel: Tensor, answers: Tensor) -> Tensor:

@@ -43,4 +43,4 @@ class PathFeatures(Feature):
             *(log_total(rule - fan_in), log_total((rule + below_best - fan_in) / 2)),
             *(mass + best[:, None]).t(),
         ]
-        return [column.clamp(min=FLOOR) for column in columns]
+        return list(torch.stack(columns).clamp_(min=FLOOR))

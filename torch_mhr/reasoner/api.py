@@ -23,7 +23,7 @@ from torch_mhr.reasoner.predicting import PredictOptions
 from torch_mhr.run import Run
 from torch_mhr.run_folder import claimed
 from torch_mhr.settings import FitSettings, check_number
-from torch_mhr.training.fit import choose_device, fit
+from torch_mhr.training.fit import choose_device, fit, load_run
 from torch_mhr.walk import MHRWalker
 
 Folder = str | PathLike[str]
@@ -97,7 +97,7 @@ class Reasoner:
             **parts: The parts of your own that it has, newly built, under the keywords of `fit`.
                 A run holds no code, only their weights, which are put into them.
         """
-        return cls(Run.load(Path(folder), choose_device(device), parts))
+        return cls(load_run(Path(folder), choose_device(device), parts))
 
     @classmethod
     def from_walker(cls, walker: MHRWalker) -> "Reasoner":
@@ -154,17 +154,20 @@ class Reasoner:
             discovering.discover(self._engine, relation, PredictOptions().updated(options))
         )
 
-    def explain(self, head: Any, relation: Any, tail: Any, paths: int = 5) -> Explanation:
+    def explain(
+        self, head: Any, relation: Any, tail: Any, paths: int = 5, assume_answer: bool = False
+    ) -> Explanation:
         """The evidence for any triple. One that the graph states is explained without its edge."""
         check_number("paths", paths, 1, 1000)
         return explaining.explain(
             self._engine,
             (head, relation, tail),
             paths,
+            assume_answer,
             self.data if self._source is None else self._source,
         )
 
-    def score(self, triples: Any, paths: int = 1) -> Results[Fact]:
+    def score(self, triples: Any, paths: int = 1, assume_answer: bool = False) -> Results[Fact]:
         """Checks facts: the score, rank and best paths of each `(head, relation, tail)`.
 
         One with an unknown name gets an `error` in place of a score.
@@ -173,7 +176,7 @@ class Reasoner:
         facts = Results(
             explaining.parse_leniently(self._engine, triple) for triple in _rows(triples)
         )
-        explaining.judge(self._engine, facts, paths)
+        explaining.judge(self._engine, facts, paths, assume_answer)
         return facts
 
     def rules(self, relation: Any = None, top: int = 5) -> Rules:
@@ -185,6 +188,9 @@ class Reasoner:
         self, split: str = "test", part: str = "all", beam_size: int | None = None
     ) -> Evaluation:
         """Filtered MRR and Hits@1, 3 and 10, for tails, heads and both, and for each relation.
+
+        Beside them are a bootstrap interval, two untrained baselines, and a backtest of the
+        probabilities.
 
         Args:
             split: "test", "valid" or "valid+test".

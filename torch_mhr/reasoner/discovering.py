@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_mhr.errors import InputError
 from torch_mhr.explain.results import Fact
 from torch_mhr.graph.graph import Graph
-from torch_mhr.reasoner.engine import Engine
+from torch_mhr.reasoner.engine import MOST_PROBABLE, Engine
 from torch_mhr.reasoner.predicting import PredictOptions, allowed_entities, search_offers
 from torch_mhr.segments import segment_max, where
 
@@ -58,14 +58,22 @@ def discover(engine: Engine, relation: Any, options: PredictOptions) -> list[Fac
         for split in engine.held_out.values():
             offered[split.stated(found.head, found.rel, found.query, found.node)] = False
         index = answers.top(min(options.top, graph.num_nodes), offered)
-        merit = engine.predictor.probability(answers, index, swept=True)
-        merit = answers.score[index] if merit is None else merit
+        merit, chance = (
+            answers.score[index],
+            engine.probability(answers, index, options.assume_answer),
+        )
+        if chance is not None:  # the surest all have one probability, but not one raw chance
+            merit = chance + 1e-3 * engine.predictor.chances(answers, index)[0] * (
+                chance >= MOST_PROBABLE
+            )
         order = merit.argsort(descending=True, stable=True)[:most]
         order = order[merit[order] > (best[-1][0] if len(best) == most else -math.inf)]
         if len(order) == 0:
             continue
         starts = map(engine.namer.entity, found.head[found.query[index[order]]].tolist())
-        named = engine.named(answers, index[order], options.paths, swept=True)
+        named = engine.named(
+            answers, index[order], options.paths, None if chance is None else chance[order]
+        )
         for value, start, answer in zip(merit[order].tolist(), starts, named, strict=True):
             ends = (answer.entity, start) if flipped else (start, answer.entity)
             best.append((value, Fact(ends[0], engine.namer.relations[number], ends[1], answer)))

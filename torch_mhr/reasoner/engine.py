@@ -9,14 +9,18 @@ from torch import Tensor
 
 from torch_mhr.data import split_triples
 from torch_mhr.errors import InputError
-from torch_mhr.explain.naming import Namer, best_paths, distinct_paths
+from torch_mhr.explain.naming import Namer, best_paths, distinct_paths, id_paths
 from torch_mhr.explain.results import Answer
 from torch_mhr.explain.rules import Rule, count_rule
 from torch_mhr.graph.index import Sizes, TripleSet
 from torch_mhr.graph.triples import all_triples
 from torch_mhr.ranking.answers import Answerer, Answers
 from torch_mhr.run import Run
+from torch_mhr.search.routes import shortest_paths
 from torch_mhr.segments import pick
+
+MOST_PROBABLE = 0.995
+"""Scaling an estimate up to both splits must not make a certainty of it."""
 
 
 class Engine:
@@ -83,19 +87,48 @@ class Engine:
             types = [own for own, far in pairs if other is None or far == kinds[other]]
         return self.vocabulary.entity(name, types)
 
+    def probability(
+        self, answers: Answers, index: Tensor, assume_answer: bool = False
+    ) -> Tensor | None:
+        """The chance that each answer at `index` is among the facts held out of training.
+
+        It is the calibrator's chance of being a validation triple, scaled up to both splits.
+        """
+        if self.predictor.ranker is None:
+            return None
+        chance, given_answer = self.predictor.chances(answers, index)
+        valid, test = self.run.held_out
+        if test or not valid:
+            chance = chance * (1 + test / valid if valid else 2)
+        elif len(self.held_out["valid"].keys):
+            # A triple that validation lacks can only be in a further split, taken to be as large.
+            found = answers.found.only(index)
+            stated = self.held_out["valid"].has(
+                found.head[found.query], found.rel[found.query], found.node
+            )
+            chance = chance.where(stated, chance / (1 - chance))
+        chance = chance.clamp(max=MOST_PROBABLE)
+        return chance.maximum(given_answer) if assume_answer else chance
+
     def named(
-        self, answers: Answers, index: Tensor, most_paths: int, swept: bool = False
+        self, answers: Answers, index: Tensor, most_paths: int, probability: Tensor | None
     ) -> list[Answer]:
         """The answers at `index`, each with a few distinct paths."""
         chosen = answers.found.only(index)
         head, rel = pick(chosen.head, chosen.query), pick(chosen.rel, chosen.query)
-        paths = best_paths(chosen, 4 * most_paths + 2)
-        probability = self.predictor.probability(answers, index, swept)
+        paths = [distinct_paths(own, most_paths) for own in best_paths(chosen, 4 * most_paths + 2)]
+        if missed := [place for place, own in enumerate(paths) if not own]:  # by the beam
+            own, hops = chosen.only(self.ids(missed)), self.predictor.max_hops
+            found = shortest_paths(own.graph, own.head, own.query, own.node, hops)
+            for place, path in zip(missed, id_paths(found, own.head[own.query]), strict=True):
+                paths[place] = [path]
+        # Where nothing could be held out, the start's guess decides on abstaining, and no more.
+        probability = probability if self.run.held_out[0] else None
         columns = (
             map(self.namer.entity, chosen.node.tolist()),
             answers.score[index].tolist(),
             [None] * len(index) if probability is None else probability.tolist(),
-            ([*map(self.namer.path, distinct_paths(own, most_paths))] for own in paths),
+            ([*map(self.namer.path, own)] for own in paths),
             self.known(head, rel, chosen.node),
         )
         return [Answer(*row) for row in zip(*columns, strict=True)]

@@ -1,6 +1,5 @@
 """Evaluating a run on a split, so that nothing it was fitted on can raise a metric."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -9,51 +8,30 @@ from torch import Tensor
 
 from torch_mhr.data import split_triples
 from torch_mhr.errors import InputError
-from torch_mhr.evaluation import Answering, Scores, answerable, both_ways, first_copies
+from torch_mhr.evaluation import Answering, answerable, both_ways, first_copies
 from torch_mhr.explain.results import Evaluation
-from torch_mhr.graph.index import TripleSet
+from torch_mhr.graph.index import TripleSet, directed_relations
 from torch_mhr.graph.triples import all_triples, degrees
-from torch_mhr.metrics import by_direction, calibration_error
+from torch_mhr.metrics import by_direction, mrr_intervals
 from torch_mhr.ranking.answers import Answerer
 from torch_mhr.ranking.ranker import FOLDS, fold_of
+from torch_mhr.ranking.votes import BASELINES
+from torch_mhr.reasoner.backtest import Backtest
 from torch_mhr.reasoner.engine import Engine
 from torch_mhr.settings import check_choice
 
 _SPLITS = {"test": ["test"], "valid": ["val"], "val": ["val"], "valid+test": ["val", "test"]}
-THRESHOLDS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 
 
-class _TopAnswers:
-    """Answers queries, and notes how sure of each top answer it was and whether `split` has it."""
-
-    def __init__(self, answerer: Answerer, split: TripleSet, beam_size: int | None) -> None:
-        self.answerer, self.split, self.beam_size = answerer, split, beam_size
-        self.queries, self.correct, self.probability = 0, list[Tensor](), list[Tensor]()
-
-    def __call__(self, head: Tensor, rel: Tensor) -> Iterator[Scores]:
-        self.queries += len(head)
-        for answers in self.answerer(head, rel, beam_size=self.beam_size):
-            index = answers.top(1)
-            top, chance = answers.found.only(index), self.answerer.probability(answers, index)
-            self.correct.append(self.split.has(top.head[top.query], top.rel[top.query], top.node))
-            self.probability.append(~answers.declined[top.query] if chance is None else chance)
-            yield answers.scores()
-
-    def summary(self) -> dict[str, Any]:
-        """Precision against the share of queries that are answered."""
-        correct, probability = torch.cat(self.correct), torch.cat(self.probability).float()
-
-        def at(threshold: float) -> dict[str, float]:
-            answered = correct[probability >= threshold]
-            precision = int(answered.sum()) / max(len(answered), 1)
-            rate = len(answered) / self.queries
-            qa_score = 2 * precision * rate / max(precision + rate, 1e-12)
-            return {"precision": precision, "answer_rate": rate, "qa_score": qa_score}
-
-        if self.answerer.ranker is None:
-            return at(0.5)
-        curve = [{"threshold": threshold, **at(threshold)} for threshold in THRESHOLDS]
-        return {"calibration_error": calibration_error(probability, correct), "curve": curve}
+def _summary(ranks: Tensor) -> dict[str, Any]:
+    """`by_direction`, with an interval beside each MRR."""
+    intervals = mrr_intervals(ranks.reshape(2, -1))
+    return {
+        side: {"mrr": metrics["mrr"], "mrr_interval": interval, **metrics}
+        for (side, metrics), interval in zip(
+            by_direction(ranks.flatten()).items(), intervals, strict=True
+        )
+    }
 
 
 def _fair(engine: Engine, names: list[str], triples: Tensor, notes: list[str]) -> Tensor:
@@ -96,7 +74,7 @@ def evaluate(engine: Engine, split: str, part: str, beam_size: int | None) -> Ev
         notes.append(f"Unanswerable: {lost:,} queries with unseen names.")
 
     answerer = engine.evaluator if part == "all" else Answerer(engine.evaluator.walker)
-    tops = _TopAnswers(answerer, engine.triple_set(triples), beam_size)
+    tops = Backtest(answerer, engine.modelled(triples), beam_size)
     answer = partial(answerer.answer, beam_size=beam_size)
     everything = torch.ones_like(triples[0], dtype=torch.bool)
     groups: list[tuple[Tensor, Answering]] = [(everything, tops if negatives is None else answer)]
@@ -110,7 +88,11 @@ def evaluate(engine: Engine, split: str, part: str, beam_size: int | None) -> Ev
         against = None if negatives is None else negatives[:, own]
         ranks[:, own] = both_ways(answering, triples[:, own], known, seen, against).view(2, -1)
 
-    result: dict[str, Any] = {**by_direction(ranks.flatten())}
+    result: dict[str, Any] = _summary(ranks)
+    result["baselines"] = {
+        name: _summary(both_ways(partial(each, answerer.graph), triples, known, seen, negatives))
+        for name, each in BASELINES.items()
+    }
     result["protocol"] = {
         "split": split,
         "part": part,
@@ -123,12 +105,19 @@ def evaluate(engine: Engine, split: str, part: str, beam_size: int | None) -> Ev
         "notes": notes,
     }
     if tops.queries and (answerer.ranker is not None or walker.settings.no_answer):
-        result["top_answers"] = tops.summary()
+        result["top_answers"] = tops.top_answers()
+    if tops.queries and answerer.ranker is not None and run.held_out[0]:
+        relations = directed_relations(engine.learned, walker.num_relations, ranks.device)
+        share = sum(int(data[f"{name}_mask"].sum()) for name in names) / run.held_out[0]
+        if run.seen is not None:  # another graph may be of another size
+            rate = answerer.ranker.calibrator.rate[relations] * answerer.graph.rel_size[relations]
+            share = 2 * triples.size(1) / float(rate.sum())
+        result["backtest"] = tops.bands(relations, share, sum(run.held_out) / run.held_out[0])
     relation, order = triples[1].sort()
     relations, counts = relation.unique_consecutive(return_counts=True)
     parts = ranks[:, order].cpu().split(counts.tolist(), dim=1)
     result["relations"] = {
-        str(engine.vocabulary.relation_id(number)): by_direction(own.flatten())
+        str(engine.vocabulary.relation_id(number)): _summary(own)
         for number, own in zip(relations.tolist(), parts, strict=True)
     }
     return Evaluation(result)

@@ -58,7 +58,11 @@ def _credit(engine: Engine, answers: Answers, index: Tensor) -> dict[str, float]
 
 @torch.no_grad()
 def judge(
-    engine: Engine, facts: list[Fact], most_paths: int, credit: dict[str, float] | None = None
+    engine: Engine,
+    facts: list[Fact],
+    most_paths: int,
+    assume_answer: bool,
+    credit: dict[str, float] | None = None,
 ) -> None:
     """Fills in each fact's answer, rank and split; and, for a single fact, its `credit`."""
     facts = [fact for fact in facts if fact.error is None]
@@ -89,7 +93,9 @@ def judge(
                 0, query[index], answers.score[index]
             )
             ahead = segment_sum((answers.score > pick(target, query)).long(), query, size).tolist()
-            named = engine.named(answers, index, most_paths)
+            named = engine.named(
+                answers, index, most_paths, engine.probability(answers, index, assume_answer)
+            )
             for number, answer in zip(query[index].tolist(), named, strict=True):
                 facts[own[number]].answer, facts[own[number]].rank = answer, ahead[number] + 1
             if credit is not None and len(index):
@@ -110,7 +116,7 @@ def _evidence(engine: Engine, head: Tensor, rel: Tensor, tail: Tensor, most: int
     paths = next(best_paths(found, 8 * most, merit), [])
     shown, first = distinct_paths(paths, most), torch.zeros_like(head)
     for shortest in id_paths(
-        shortest_paths(graph, head, first, tail, walker.settings.max_hops), head
+        shortest_paths(graph, head, first, tail, engine.predictor.max_hops), head
     ):
         if all(len(each.rels) > len(shortest.rels) for each in shown):
             shortest = next((each for each in paths if each.nodes == shortest.nodes), shortest)
@@ -118,14 +124,16 @@ def _evidence(engine: Engine, head: Tensor, rel: Tensor, tail: Tensor, most: int
     return shown
 
 
-def explain(engine: Engine, triple: Any, most_paths: int, source: Any) -> Explanation:
+def explain(
+    engine: Engine, triple: Any, most_paths: int, assume_answer: bool, source: Any
+) -> Explanation:
     fact, size = parse(engine, *triple), engine.sizes.num_relations
-    ends, hops = (fact.head, fact.relation, fact.tail), engine.run.model.walker.settings.max_hops
-    result = Explanation(*ends, None, max_hops=hops, source=source)
+    ends, hops = (fact.head, fact.relation, fact.tail), engine.predictor.max_hops
+    result = Explanation(*ends, None, max_hops=hops, assume_answer=assume_answer, source=source)
     numbers = engine.ids([end.number] for end in ends)
     if not engine.sizes.cover(numbers):
         return result
-    judge(engine, [result], most_paths, result.credit)
+    judge(engine, [result], most_paths, assume_answer, result.credit)
     if paths := _evidence(engine, numbers[0], numbers[1], numbers[2], most_paths):
         unranked = Answer(fact.tail, paths[0].log_prob, None, [], result.known)
         result.answer = (result.answer or unranked)._replace(paths=[*map(engine.namer.path, paths)])

@@ -14,7 +14,7 @@ from torch_mhr.explain.results import Answer, Prediction, arrow
 from torch_mhr.ranking.answers import Answers
 from torch_mhr.reasoner.engine import Engine
 from torch_mhr.search import Candidates
-from torch_mhr.segments import arange_like, marked, pick, segment_topk, where
+from torch_mhr.segments import arange_like, marked, pick, segment_max, segment_topk, where
 from torch_mhr.settings import Settings, within_range
 
 _BLOCK = 1024  # queries that are held in memory at once
@@ -34,6 +34,8 @@ class PredictOptions(Settings):
     """Whether answers that the walked graph states are listed too. They come first."""
     threshold: float = within_range(0.1, 0, 1)
     """The reasoner abstains when its best answer's probability is lower."""
+    assume_answer: bool = False
+    """Whether probabilities assume that the query has a held-out answer, as in a benchmark."""
     beam_size: int | None = within_range(None, 1, 2**20)
     """By default, the run's."""
 
@@ -128,17 +130,21 @@ def predictions(
         for answers, offered in search_offers(engine, head, rel, options, allowed):
             own = asked[answers.found.part]
             top = answers.top(most, offered)
-            named = engine.named(answers, top, options.paths)
-            for number, answer in zip(answers.found.query[top].tolist(), named, strict=True):
+            probability = engine.probability(answers, top, options.assume_answer)
+            named, asker = (
+                engine.named(answers, top, options.paths, probability),
+                answers.found.query[top],
+            )
+            for number, answer in zip(asker.tolist(), named, strict=True):
                 own[number].blank.answers.append(answer)
+            unsure = answers.declined
+            if probability is not None:
+                unsure = unsure | (segment_max(probability, asker, len(own)) < options.threshold)
             known: list[list[Answer]] = [[]] * len(own)
             if options.include_known:
                 known = _stated(engine, answers.found, most, allowed)
-            for query, stated, declined in zip(own, known, answers.declined.tolist(), strict=True):
+            for query, stated, doubts in zip(own, known, unsure.tolist(), strict=True):
                 result = query.blank
                 result.answers = (stated + result.answers)[: options.top]
-                declined &= not stated
-                if result.answers:
-                    chance = result.answers[0].probability
-                    result.abstain = declined or (chance is not None and chance < options.threshold)
+                result.abstain = not result.answers or (doubts and not stated)
         yield from (query.blank for query in block)

@@ -167,4 +167,4 @@ def moved_to(run: Run, data: Data, final: bool = True) -> Run:
     model, seen = _chosen(run, vocabulary.hashes(triples[:, ~data.train_mask]), final)
     renumbered = rows.tolist() != list(range(own.num_entities))
     model = _moved_model(model, data, rows.where(rows < model.walker.num_nodes, -1), renumbered)
-    return Run(run.settings, data, vocabulary, model, run.history, seen=seen)
+    return Run(run.settings, data, vocabulary, model, run.history, run.held_out, seen=seen)

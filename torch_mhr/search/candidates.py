@@ -117,7 +117,7 @@ class Candidates:
     """Every path that the search ended."""
     pool: Tensor  # [candidates]: a number for each entity that was reached, kept by `only`
     pool_of_path: Tensor
-    num_pools: int
+    num_pools: int  # the last has no paths
 
     @classmethod
     def of(
@@ -130,7 +130,7 @@ class Candidates:
         total = segment_sum(share, pool, len(keys)).log_().add_(best)
         query = keys // graph.num_nodes
         found = query, torch.add(keys, query, alpha=-graph.num_nodes), total, best
-        return cls(part, head, rel, *found, graph, tree, arange_like(keys), pool, len(keys))
+        return cls(part, head, rel, *found, graph, tree, arange_like(keys), pool, len(keys) + 1)
 
     def __len__(self) -> int:
         return len(self.node)
@@ -142,19 +142,15 @@ class Candidates:
         return replace(self, **picked)
 
     def answers(self) -> "Candidates":
-        """Those that the graph does not state, and whose type goes with the head's.
+        """Those that may be offered: see `Graph.new_answers`."""
+        return self.only(self.graph.new_answers(self.head, self.rel, self.query, self.node))
 
-        The head is its own answer only if the relation has such loops.
-        """
-        graph, head, rel, query, node = self.graph, self.head, self.rel, self.query, self.node
-        keep = node != pick(head.masked_fill(pick(graph.reflexive, rel), -1), query)
-        if graph.sink is not None:
-            keep &= node != graph.sink
-        index = where(keep.index_fill_(0, graph.stated(head, rel, query, node), False))
-        if graph.node_type is not None:
-            query = pick(query, index)
-            index = index[graph.well_typed(pick(head, query), pick(rel, query), pick(node, index))]
-        return self.only(index)
+    def adding(self, query: Tensor, node: Tensor, total: Tensor) -> "Candidates":
+        """These and, out of order at the end, entities that have no path in `tree`."""
+        pool = torch.full_like(node, self.num_pools - 1)
+        more = {"query": query, "node": node, "total": total, "best": total, "pool": pool}
+        joined: Any = {name: torch.cat([getattr(self, name), own]) for name, own in more.items()}
+        return replace(self, **joined)
 
     @cached_property
     def segments(self) -> Segments:

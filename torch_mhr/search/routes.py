@@ -1,11 +1,21 @@
 """Routes through the graph that need no policy: neighbourhoods, distances and shortest paths."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torch_mhr.graph.graph import Graph
 from torch_mhr.search.candidates import Paths
-from torch_mhr.segments import arange_like, find, locate, pick, segment_sum, segment_topk, where
+from torch_mhr.segments import (
+    arange_like,
+    expand_rows,
+    find,
+    locate,
+    pick,
+    segment_sum,
+    segment_topk,
+    where,
+)
 
 
 class Neighbourhood:
@@ -50,6 +60,29 @@ def distances(graph: Graph, head: Tensor, tail: Tensor, most: int) -> Tensor:
             keys = ahead.balls[near]
             met = find(behind.balls[hops - near], keys, ahead.key_limit)
             result[pick(keys, met) // graph.num_nodes] = hops
+    return result
+
+
+def hops_to(graph: Graph, head: Tensor, query: Tensor, node: Tensor, most: int) -> Tensor:
+    """The hops from `head[query]` to each other `node`, or 0 past `most`. Each passes all edges."""
+    asking, column = query.unique(return_inverse=True)
+    near, result = graph.fan_out.new_zeros(graph.num_nodes, len(asking)), torch.zeros_like(node)
+    near[head[asking], arange_like(asking)] = 1
+    for hops in range(1, most + 1):  # STOP keeps what is near already
+        before = near
+        near = F.embedding_bag(graph.dest, near, graph.ptr, mode="sum", include_last_offset=True)
+        if graph.hidden is not None:  # the tail again, without its hidden edges
+            tail = graph.hidden.tail[asking]
+            own, action = expand_rows(graph.ptr, tail)
+            value, edges = (
+                before[graph.dest[action], own.row],
+                (graph.rel[action], graph.dest[action]),
+            )
+            value[graph.hides(own.spread(tail), *edges, own.spread(asking))] = 0
+            near[tail, arange_like(asking)] = own.sum(value)
+        result.masked_fill_((near[node, column] > 0) & (result == 0), hops)
+        if result.all():
+            break
     return result
 
 

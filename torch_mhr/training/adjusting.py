@@ -1,18 +1,17 @@
-"""Fitting the answer ranker and its probabilities on validation triples."""
+"""Adjusting the ranker's pretrained start, and its probabilities, to one graph's examples."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_mhr.evaluation import distinct_queries
-from torch_mhr.graph.index import TripleSet
-from torch_mhr.optim import Budget, Journal, MixedOptimizer, seeded, train
+from torch_mhr.optim import Budget, Journal, MixedOptimizer, train
 from torch_mhr.optim.distributed import agree
-from torch_mhr.ranking.answers import Answerer
-from torch_mhr.ranking.ranker import FOLDS, Ranker, fold_of
+from torch_mhr.ranking.calibration import QUERY_COLUMNS, GivenAnswer
+from torch_mhr.ranking.ranker import COLUMNS, Ranker
 from torch_mhr.segments import (
     Segments,
     arange_like,
@@ -21,186 +20,191 @@ from torch_mhr.segments import (
     pick,
     segment_logsumexp,
     segment_max,
-    segment_sum,
     segment_topk,
     where,
 )
-from torch_mhr.storage import Tensors, under_prefix, with_prefix
+from torch_mhr.training.examples import Examples
 
 FEWEST_ANSWERS = 50
-"""With fewer shortlisted validation answers, two a triple, the ranker stays the fixed mix."""
-MOST_QUERIES = 24_000
-_RANDOM_EVERY = 8  # a random entity is paired with a relation for each so many queries
-_BATCH, _EPOCHS = 64, 8
+"""With fewer shortlisted held-out answers, two a triple, the ranker stays as it started."""
+_BATCH, _EPOCHS = 64, 6
+# How hard the weights are held to their start, against the summed loss of all answers.
+_STIFFNESS, _RELATION_STIFFNESS = 50.0, 15.0
+# The questions, and the answers of each, that probabilities are fitted on.
+_CALIBRATED, _TOP = 14_000, 16
 
 
-class Examples(NamedTuple):
-    """Shortlists of searched queries."""
+class Tops(NamedTuple):
+    """The best answers of some questions."""
 
-    rel: Tensor  # [queries]
+    score: Tensor  # [answers]: a log-share
+    gap: Tensor  # below the question's best
+    true: Tensor
+    query: Tensor
+    question: Tensor  # [questions]: a position in the `Examples`
     context: Tensor
-    real: Tensor  # whether the query comes from a held-out triple
-    length: Tensor  # of its shortlist
-    inputs: Tensor  # [candidates, columns]
-    fold: Tensor  # less FOLDS unless the candidate is a held-out answer
-
-    @classmethod
-    def join(cls, parts: list["Examples"]) -> "Examples":
-        return cls(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
-def collect(
-    stage: str,
-    answerer: Answerer,
-    held: Tensor,
-    lone: bool,
-    until: float,
-    journal: Journal,
-    seed: int,
-) -> Examples:
-    """Searches the queries of `held`, [3, n] with inverses, in random order while time lasts.
-
-    Unless some triples were held out `lone`, without their twins, a candidate whose twin is
-    walked had no chance of being among them, and says nothing.
-    """
-    graph = answerer.graph
-    truth = TripleSet(held, graph.num_nodes, graph.num_relations)
-    head, rel, _ = distinct_queries(held)
-    with seeded(head.device, seed, stage):
-        order = torch.randperm(len(head))[:MOST_QUERIES].to(head.device)
-        copied = order.repeat(4)[: max(len(order) // _RANDOM_EVERY, 1000)]
-        anyone = torch.randint(graph.num_nodes, copied.shape).to(head.device)
-        head, rel = torch.cat([head[order], anyone]), torch.cat([rel[order], rel[copied]])
-        real = arange_like(head) < len(order)
-        order = torch.randperm(len(head)).to(head.device)
-        order = order[(real | (truth.count(head, rel) == 0))[order]]
-    head, rel, real = head[order], rel[order], real[order]
-
-    saved = under_prefix(stage, journal.tensors)
-    parts = [Examples(**{k: v.to(head.device) for k, v in saved.items()})] if saved else []
-
-    def tensors() -> Tensors:
-        parts[:] = [Examples.join(parts)]
-        return with_prefix(stage, parts[0]._asdict())
-
-    state = journal.notes.setdefault(stage, {"searched": 0, "done": False})
-    while not state["done"]:
-        # Whole blocks, so that a resumed fit chunks its searches as an unbroken one does.
-        block = slice(state["searched"], state["searched"] + 256)
-        for answers in answerer(head[block], rel[block]):
-            short = answers.shortlist
-            triples = torch.stack([short.head[short.query], short.rel[short.query], short.node])
-            fold = fold_of(triples) - FOLDS * ~truth.has(*triples)
-            keep = (fold >= 0) | lone | ~graph.restated(triples, answerer.walker.twins)
-            length = torch.bincount(short.query[keep], minlength=len(short.head))
-            own = short.rel, answers.context, real[block][short.part], length
-            parts.append(Examples(*own, answers.inputs[keep], fold[keep]))
-        state["searched"] = block.stop
-        state["done"] = block.stop >= len(head) or journal.now() > until or journal.stopped
-        journal.advance(stage, min(block.stop / len(head), 1.0))
-        journal.checkpoint(tensors)
-    journal.tensors |= tensors()
-    return parts[0]
-
-
-class RankerLoss:
-    """Softmax cross-entropy of each validation answer against its query's wrong candidates."""
+class Shortlists:
+    """Examples under a ranker. A held-out answer is judged by the member that never saw it."""
 
     def __init__(self, ranker: Ranker, examples: Examples) -> None:
-        self.ranker, self.examples = ranker, examples
-        self.ptr = offsets(examples.length)
-        answers = segment_sum(
-            examples.fold >= 0, Segments.from_counts(examples.length).row, len(examples.rel)
-        )
-        self.useful = where(answers)
+        self.ranker, self.examples, self.ptr = ranker, examples, offsets(examples.length)
+        self.answers = Segments.from_counts(examples.length).sum((examples.fold >= 0).float())
+        self.useful = where(self.answers)
 
-    def _scores(self, queries: Tensor) -> tuple[Segments, Tensor, Tensor]:
-        segments, index = expand_rows(self.ptr, queries)
-        rel = segments.spread(pick(self.examples.rel, queries))
-        scores = self.ranker(pick(self.examples.inputs, index), rel)
-        return segments, scores, pick(self.examples.fold, index)
+    def _scores(self, questions: Tensor) -> tuple[Segments, Tensor, Tensor, Tensor]:
+        segments, index = expand_rows(self.ptr, questions)
+        inputs = pick(self.examples.inputs, index).float()
+        scores = self.ranker(inputs, segments.spread(pick(self.examples.rel, questions)))
+        return segments, scores, pick(self.examples.fold, index), inputs
 
-    def loss(self, index: Tensor) -> Tensor:
-        segments, scores, fold = self._scores(
-            pick(self.useful, index.to(self.useful.device) % len(self.useful))
-        )
-        member, true = torch.arange(FOLDS, device=fold.device), where(fold >= 0)
+    def losses(self, questions: Tensor) -> Tensor:
+        """[questions]: the softmax cross-entropy of each answer against the wrong candidates."""
+        segments, scores, fold, _ = self._scores(questions)
+        members, true = scores.size(1), where(fold >= 0)
+        member = torch.arange(members, device=fold.device)
         # To a member, the answers of its own fold are wrong like any unknown fact, so that they
         # stand exactly where test answers do.
         right = (fold[:, None] >= 0) & (fold[:, None] != member)
         wrong = scores.masked_fill(right, -1e4).flatten()
-        group = (segments.row[:, None] * FOLDS + member).flatten()
-        rivals = segment_logsumexp(wrong, group, len(index) * FOLDS).view(-1, FOLDS)
+        group = (segments.row[:, None] * members + member).flatten()
+        rivals = segment_logsumexp(wrong, group, len(questions) * members).view(-1, members)
         gaps = pick(rivals, pick(segments.row, true)) - pick(scores, true)
-        fitted = F.softplus(gaps) * pick(right, true)
-        ranker = self.ranker
-        layers = ranker.lin1.weight, ranker.lin2, ranker.lin3
-        decay = ranker.rel_bias.square().sum() + sum(w.square().sum() for w in layers) / 2
-        return fitted.sum() / len(index) + decay / len(self.useful)
+        each = (F.softplus(gaps) * pick(right, true)).sum(1)
+        return Segments.from_rows(pick(segments.row, true), len(questions)).sum(each)
 
-    def reciprocal_ranks(self, queries: Tensor) -> Tensor:
-        """Of the queries' shortlisted answers, each by the member that is not fitted on it."""
-        segments, scores, fold = self._scores(queries)
-        true = where(fold >= 0)
-        pairs, rival = expand_rows(segments.ptr, pick(segments.row, true))
-        rivals = scores.index_fill(0, true, -torch.inf)[rival, pairs.spread(fold[true])]
-        return 1 / (1 + pairs.sum((rivals > pairs.spread(scores[true, fold[true]])).float()))
+    @torch.no_grad()
+    def reciprocal_ranks(self, questions: Tensor) -> float:
+        """Their sum, over the questions' shortlisted answers."""
+        total = 0.0
+        for part in questions.split(256):
+            segments, scores, fold, _ = self._scores(part)
+            true, member = where(fold >= 0), fold[fold >= 0] % scores.size(1)
+            pairs, rival = expand_rows(segments.ptr, pick(segments.row, true))
+            rivals = scores.index_fill(0, true, -torch.inf)[rival, pairs.spread(member)]
+            ahead = pairs.sum((rivals > pairs.spread(scores[true, member])).float())
+            total += float((1 / (1 + ahead)).sum())
+        return total
 
-    def validate(self) -> float:
-        parts = [self.reciprocal_ranks(part) for part in self.useful[:4096].split(256)]
-        return float(torch.cat(parts).mean())
-
-    def calibrate(self) -> None:
-        examples, calibrator = self.examples, self.ranker.calibrator
-        if not examples.real.all():
-            calibrator.fit_gate(examples.context, examples.rel, examples.real)
-        columns = []
-        for queries in where(examples.real)[:12_000].split(256):
-            with torch.no_grad():
-                segments, scores, fold = self._scores(queries)
-            size = len(queries)
-            totals = [segment_logsumexp(own, segments.row, size) for own in scores.t()]
+    @torch.no_grad()
+    def tops(self, questions: Tensor) -> Tops:
+        parts, done = [], 0
+        for part in questions.split(256):
+            segments, scores, fold, inputs = self._scores(part)
+            totals = [segment_logsumexp(own, segments.row, len(part)) for own in scores.t()]
             scores = scores - segments.spread(torch.stack(totals, dim=1))
-            score = scores[arange_like(fold), fold % FOLDS]
-            top = segment_topk(score, segments.row, size, 10)
+            score = scores[arange_like(fold), fold % scores.size(1)]
+            context = self.ranker.context(self.examples.counts[part], inputs, score, segments)
+            top = segment_topk(score, segments.row, len(part), _TOP)
             row = pick(segments.row, top)
-            first = score[top] == pick(segment_max(score, segments.row, size), row)
-            columns.append((score[top], queries[row], fold[top] >= 0, 0.1 + 0.9 * first))
-        score, query, true, weight = (torch.cat(column) for column in zip(*columns, strict=True))
-        calibrator.fit_scores(score, query, examples.context, examples.rel, true, weight)
+            gap = pick(segment_max(score, segments.row, len(part)), row) - score[top]
+            parts.append((score[top], gap, fold[top] >= 0, row + done, part, context))
+            done += len(part)
+        return Tops(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
 def adjust_ranker(
     ranker: Ranker,
     examples: Examples,
-    unused: tuple[str, ...],
+    validated: Tensor,
     budget: Budget,
     journal: Journal,
     seed: int,
 ) -> None:
-    """Fits `ranker`, with the inputs named in `unused` switched off, and then its calibrator."""
-    job = RankerLoss(ranker, examples)
+    """Moves the ranker from its start as far as its `examples` justify.
+
+    It keeps the weights, those of the start among them, that rank the questions `validated` best.
+    """
+    lists, own = Shortlists(ranker, examples), slice(len(COLUMNS), None)
     # A GPU's sums differ from process to process, and all must take the same steps.
-    useful, answers = agree((len(job.useful), int((examples.fold >= 0).sum())))
-    if answers >= FEWEST_ANSWERS:
-        sample = examples.inputs[:: math.ceil(len(examples.inputs) / 200_000)]
-        ranker.mean, ranker.scale = sample.mean(0), 1 / sample.std(0).clamp(min=0.25)
-        ranker.scale[[ranker.columns.index(name) for name in unused]] = 0
-        network = [p for name, p in ranker.named_parameters() if not name.startswith("calibrator")]
-        ranker.calibrator.requires_grad_(False)
-        train(
-            "ranker",
-            ranker,
-            MixedOptimizer(network, 0.01),
-            job.loss,
-            examples=useful,
-            batch_size=_BATCH,
-            budget=Budget(budget.until, min(max(_EPOCHS * useful // _BATCH, 300), budget.steps)),
-            journal=journal,
-            seed=seed,
-            validate=job.validate,
-            validations=4,
-        )
-        ranker.calibrator.requires_grad_(True)
-    if examples.length[examples.real].any():
-        job.calibrate()
+    useful, answers = agree((len(lists.useful), int(lists.answers.sum())))
+    if answers < FEWEST_ANSWERS:
+        return
+    if len(ranker.columns) > len(COLUMNS):  # the start knows nothing of the user's features
+        sample = examples.inputs[:: math.ceil(len(examples.inputs) / 200_000), own]
+        ranker.mean[own], ranker.scale[own] = sample.mean(0), 1 / sample.std(0).clamp(min=1e-6)
+    network = ranker.network()
+    start = {name: param.detach().clone() for name, param in network.items()}
+    questions = where(validated & (lists.answers > 0))[:4096]
+
+    def loss(index: Tensor) -> Tensor:
+        fitted = lists.losses(pick(lists.useful, index.to(lists.useful.device) % len(lists.useful)))
+        moved = {name: (param - start[name]).square() for name, param in network.items()}
+        moved["rel_bias"] = moved["rel_bias"] * (_RELATION_STIFFNESS / _STIFFNESS)
+        moved["linear"] = moved["linear"][: len(COLUMNS)]
+        return fitted.mean() + _STIFFNESS * sum(each.sum() for each in moved.values()) / useful
+
+    def validate() -> float:
+        return lists.reciprocal_ranks(questions) / max(float(lists.answers[questions].sum()), 1)
+
+    train(
+        "ranker",
+        ranker,
+        MixedOptimizer(network.values(), 0.004),
+        loss,
+        examples=useful,
+        batch_size=_BATCH,
+        budget=Budget(budget.until, min(max(_EPOCHS * useful // _BATCH, 100), budget.steps)),
+        journal=journal,
+        seed=seed,
+        validate=validate,
+        validations=3,
+        validate_first=True,
+    )
+
+
+def _surprise(chance: Tensor, true: Tensor, weight: Tensor) -> Tensor:
+    return F.binary_cross_entropy(
+        chance.clamp(1e-7, 1 - 1e-6), true.float(), weight, reduction="sum"
+    )
+
+
+def calibrate(ranker: Ranker, examples: Examples, given_answer: bool = True) -> None:
+    """Fits the probabilities on the questions of the validation triples, and on those without."""
+    tops = Shortlists(ranker, examples).tops(arange_like(examples.rel)[:_CALIBRATED])
+    rel, calibrator = examples.rel[tops.question], ranker.calibrator
+    real, weight = (value[tops.question][tops.query] for value in (examples.real, examples.weight))
+    calibrator.measured.fill_(True)
+    if not real.any():
+        return
+    with torch.no_grad():
+        read = calibrator.read(tops.context, pick(calibrator.rate, rel))
+    weight = weight / weight[real].min()  # as many hits as were really seen
+    _minimise(
+        lambda: _surprise(calibrator.chance(tops.gap, tops.query, read, rel), tops.true, weight),
+        {calibrator.lin3.weight: 40.0, calibrator.lin3.bias: 2.0, calibrator.by_rel: 3.0},
+    )
+    if given_answer:
+        _fit_given_answer(ranker.given_answer, tops, real, rel)
+
+
+def _fit_given_answer(model: GivenAnswer, tops: Tops, real: Tensor, rel: Tensor) -> None:
+    context = tops.context[:, :QUERY_COLUMNS]
+    model.mean, model.scale = context.mean(0), 1 / context.std(0, correction=0).clamp(min=0.1)
+    score, query, true = tops.score[real], tops.query[real], tops.true[real]
+    weight = 0.1 + 0.9 * (tops.gap[real] == 0)  # the first answer matters most
+    shift = torch.full_like(model.shift, 20.0).index_fill_(0, rel.new_zeros(1), 0.5)
+    _minimise(
+        lambda: _surprise(model(score, query, context, rel), true, weight),
+        {model.slopes: 0.5, model.shift: shift, model.shift_rel: 20.0},
+    )
+
+
+@torch.enable_grad()
+def _minimise(loss: Callable[[], Tensor], stiffness: dict[Tensor, Any]) -> None:
+    """`loss` plus each parameter's squared distance from where it starts, times its stiffness."""
+    start = {param: param.detach().clone() for param in stiffness}
+    params = list(start)
+    optimizer = torch.optim.LBFGS(
+        params, max_iter=50, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        value = loss() + sum((stiffness[p] * (p - start[p]).square()).sum() for p in params)
+        value.backward(inputs=params)
+        return value
+
+    optimizer.step(closure)
+    optimizer.zero_grad()

@@ -5,24 +5,33 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch_geometric.data import Data
 
-from torch_mhr.data import Vocabulary, ensure_splits
+from torch_mhr.data import Vocabulary, ensure_splits, split_triples
 from torch_mhr.errors import InputError
+from torch_mhr.graph.index import directed_relations, with_inverses
+from torch_mhr.modes import full_precision
 from torch_mhr.optim import Journal, distributed
+from torch_mhr.ranking.answers import Answerer
 from torch_mhr.ranking.ranker import check_features
 from torch_mhr.run import OWN_PARTS, Run, graph_tensors
 from torch_mhr.run_folder import CHECKPOINT, MANIFEST
 from torch_mhr.settings import FitSettings, check_choice
+from torch_mhr.training.adjusting import calibrate
+from torch_mhr.training.examples import collect
+from torch_mhr.training.learning import of_relations
 from torch_mhr.training.plan import default_minutes
 from torch_mhr.training.presets import PRESETS
 from torch_mhr.training.recipes import RECIPES, Recipe
 from torch_mhr.training.stages import Stages
 
 log = logging.getLogger("torch_mhr")
+
+_ON_LOADING = 1500  # questions that calibrate a run of format 1: a few seconds
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -115,7 +124,7 @@ def fit(
             journal.restore()
             settings = _settings(keywords, FitSettings(**journal.notes["settings"]))
         elif start == MANIFEST and out is not None:
-            finished = Run.load(out, device, {k: v for k, v in parts.items() if k != "method"})
+            finished = load_run(out, device, {k: v for k, v in parts.items() if k != "method"})
             settings = _settings(keywords, finished.settings)
         for name in sorted(parts.keys() ^ journal.notes.setdefault("own", list(parts))):
             state = "no {} of your own" if name in parts else "your own {}: pass it again"
@@ -134,7 +143,9 @@ def fit(
 
         if settings.minutes is None and settings.steps is None:
             settings = settings.updated({"minutes": default_minutes(int(data.train_mask.sum()))})
-            log.warning("No budget was given: fitting for up to %g min.", settings.minutes)
+            journal.notes["levels"] = True
+            message = "No budget was given: fitting until validation levels off, %g min at most."
+            log.warning(message, settings.minutes)
         journal.notes |= {"settings": asdict(settings), "graph": fingerprint}
         check_choice("method", settings.method, ["own"] if "method" in parts else RECIPES)
         recipe = parts.pop("method", None) or RECIPES[settings.method]
@@ -145,3 +156,25 @@ def fit(
         if out is not None and distributed.rank() == 0:
             run.save(out)
         return run
+
+
+@torch.inference_mode(False)
+@full_precision()
+def load_run(folder: Path, device: torch.device, parts: dict[str, Any]) -> Run:
+    """Opens a run. One of format 1 lacks the probability for any question, which is fitted here."""
+    run = Run.load(folder, device, parts)
+    walker, ranker = run.model
+    if ranker is None or ranker.calibrator.measured or not run.held_out[0]:
+        return run
+    log.info("Calibrating a run of an earlier format. Save it again to skip this.")
+    wanted = [run.vocabulary.relation(name)[0] for name in run.settings.relations]
+    val = of_relations(split_triples(walker.data, "val"), wanted)
+    held = with_inverses(val[:, ~walker.graph.has(*val)], walker.num_relations)
+    if held.size(1):
+        asked = directed_relations(wanted, walker.num_relations, device)
+        arguments = held, asked, walker.twins.numel() == 0, Journal(), run.settings.seed
+        examples = collect(
+            "examples", Answerer(walker.frozen(), ranker), *arguments, most=_ON_LOADING
+        )
+        calibrate(ranker, examples, given_answer=False)
+    return run

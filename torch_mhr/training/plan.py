@@ -23,9 +23,7 @@ from torch_mhr.training.recipes import Recipe
 MOST_HOPS = 6
 _BEAM_EDGES = 24_000  # edges that one step of one query's search should visit
 _PLANNING_TRIPLES = 2_000_000
-_SET_ASIDE, _MOST_SET_ASIDE = 0.1, 3000
-WORTH_A_SPELL = 1.01
-"""Facts must be this many times the training triples for a last spell to change anything."""
+_SET_ASIDE, _MOST_SET_ASIDE = 0.15, 2000
 
 
 def default_minutes(triples: int) -> float:
@@ -52,15 +50,22 @@ def _hops(train: Tensor, val: Tensor, sizes: Sizes, exclude: list[int], fan: flo
     return max(int(found[int(0.9 * len(found))]), fewest) if len(found) else fewest
 
 
+def _pairs(triples: Tensor, num_nodes: int) -> Tensor:
+    return triples[[0, 2]].amin(0) * num_nodes + triples[[0, 2]].amax(0)
+
+
+def links(triples: Tensor, num_nodes: int) -> Tensor:
+    """For each triple, how many join its two entities."""
+    _, pair, count = _pairs(triples, num_nodes).unique(return_inverse=True, return_counts=True)
+    return count[pair]
+
+
 def _hide_links(train: Tensor, val: Tensor, num_nodes: int) -> bool:
     """Whether training pairs often have a second edge but validation pairs hardly ever have one."""
-
-    def pairs(triples: Tensor) -> Tensor:
-        return triples[[0, 2]].amin(0) * num_nodes + triples[[0, 2]].amax(0)
-
-    keys, count = pairs(train).unique(return_counts=True)
-    in_training = float(count[count > 1].sum() / count.sum())
-    in_validation = float(torch.isin(pairs(val), keys).float().mean())
+    in_training = float((links(train, num_nodes) > 1).float().mean())
+    in_validation = float(
+        torch.isin(_pairs(val, num_nodes), _pairs(train, num_nodes)).float().mean()
+    )
     return val.size(1) >= 50 and in_validation < in_training / 10
 
 
@@ -92,10 +97,10 @@ def plan_walker(
     return WalkerSettings().updated(plan | fixed)
 
 
-def set_aside(train: Tensor, wanted: Tensor, seed: int) -> Tensor | None:
-    """A mask of some `wanted` training triples, drawn without regard to their twins."""
+def set_aside(train: Tensor, wanted: Tensor, seed: int, lone: bool) -> Tensor | None:
+    """A mask of some `wanted` training triples and, unless they are to be `lone`, their twins."""
     size = min(round(_SET_ASIDE * int(wanted.sum())), _MOST_SET_ASIDE)
-    (index,) = hold_out(train.cpu().numpy(), wanted.cpu().numpy(), size, 1, seed + 1, lone=True)
+    (index,) = hold_out(train.cpu().numpy(), wanted.cpu().numpy(), size, 1, seed + 1, lone)
     return marked(torch.from_numpy(index).to(train.device), len(wanted)) if len(index) else None
 
 

@@ -17,33 +17,37 @@ from torch_geometric.data import Data
 
 from torch_mhr.data import Vocabulary, hidden_twins, split_triples
 from torch_mhr.errors import InputError
-from torch_mhr.evaluation import distinct_queries, filtered_ranks
-from torch_mhr.graph.index import Sizes, TripleSet, with_inverses
+from torch_mhr.evaluation import distinct_queries, filtered_ranks, first_copies
+from torch_mhr.graph.graph import Graph
+from torch_mhr.graph.index import Sizes, TripleSet, directed_relations, with_inverses
 from torch_mhr.graph.triples import all_triples
-from torch_mhr.kge import Scorer
-from torch_mhr.kge.models import Bilinear
-from torch_mhr.kge.pretraining import Pretraining, is_dense
 from torch_mhr.metrics import summarize
-from torch_mhr.modes import autocast, casting, full_precision
-from torch_mhr.optim import Budget, Journal, seeded, train
-from torch_mhr.optim.distributed import agree, sparse_gradients_work
+from torch_mhr.modes import full_precision
+from torch_mhr.optim import Budget, Journal, seeded
+from torch_mhr.optim.distributed import sparse_gradients_work
 from torch_mhr.ranking.answers import Answerer
-from torch_mhr.ranking.ranker import DIRECT_LINK, FEATURES, Ranker
+from torch_mhr.ranking.calibration import held_out_rates
+from torch_mhr.ranking.ranker import DIRECT_LINK, Ranker, read_start
+from torch_mhr.ranking.votes import BASELINES
 from torch_mhr.run import Model, Run, visible_part
-from torch_mhr.segments import spaced
-from torch_mhr.settings import FitSettings, ScorerSettings, WalkerSettings, check_parts
+from torch_mhr.segments import arange_like, spaced, where
+from torch_mhr.settings import FitSettings, WalkerSettings, check_parts
 from torch_mhr.training import plan
-from torch_mhr.training.adjusting import MOST_QUERIES, Examples, adjust_ranker, collect
+from torch_mhr.training.adjusting import Shortlists, adjust_ranker, calibrate
+from torch_mhr.training.examples import MOST_QUERIES, Examples, collect, num_empty
+from torch_mhr.training.learning import LATER_SPELL, Clock, Learning, of_relations
 from torch_mhr.training.recipes import Recipe
 from torch_mhr.walk import MHRWalker
 
 log = logging.getLogger("torch_mhr")
 
-SCORER_EPOCHS = 30
-LATER_SPELL = 0.12
-"""The share of the time, and of the first spell's steps, that each later spell takes."""
 LONE_SHARE = 0.5
 """Where twins are held out together, this share of the walker's queries shows that one may lack."""
+_WORTH_A_SPELL = 1.01  # facts for each training triple; fewer would change nothing
+# With fewer validation triples, and at least so many seconds, some training triples join them.
+_ENOUGH_VALIDATION, _SECONDS_TO_CROSS_FIT = 1500, 20
+_SECONDS_TO_LEARN_A_QUERY = 0.001
+_COMPARED = 1000  # validation queries on which the baselines are run
 
 
 class Stages:
@@ -65,30 +69,29 @@ class Stages:
         self.data, self.vocabulary, self.settings = data, vocabulary, settings
         self.recipe, self.parts, self.journal = recipe, dict(parts), journal
         self.own_scorer, self.features = (self.parts.pop(k, None) for k in ("scorer", "features"))
-        self.train, self.casting = split_triples(data, "train"), casting()
+        self.train = split_triples(data, "train")
         self.sizes = Sizes(int(self.train[[0, 2]].max()) + 1, int(self.train[1].max()) + 1)
         self.visible = visible_part(data, self.sizes)
         self.wanted = [vocabulary.relation(name)[0] for name in settings.relations]
+        self.asked = directed_relations(self.wanted, self.sizes.num_relations, self.train.device)
         excluded = {vocabulary.relation(name)[0] for name in settings.exclude_relations}
         self.excluded = sorted(rel for rel in excluded if rel < self.sizes.num_relations)
-        val = self._of_wanted(split_triples(self.visible, "val"))
-        self.val = val[:, ~TripleSet(self._of_wanted(self.train), *self.sizes).has(*val)]
+        val = of_relations(split_triples(self.visible, "val"), self.wanted)
+        self.val = val[:, ~TripleSet(of_relations(self.train, self.wanted), *self.sizes).has(*val)]
         self.twins = hidden_twins(self.visible)
         self.made_splits = not torch.equal(data.fact_mask, data.train_mask)
         self.total = math.inf if settings.minutes is None else 60 * settings.minutes
 
         self.plan = self._planned()
         self._check()
-        self.batch_size = settings.batch_size or recipe.batch_size
-        needs_scorer = recipe.ranking or self.plan.worth_trying or self.plan.entity_embeddings
-        self.pretrains = (
-            needs_scorer and settings.scorer not in ("none", "own") and not settings.inductive
+        self.ranks, self.verdict = recipe.ranking and self.val.size(1) > 0, ""
+        self.start = read_start(settings.start) if recipe.ranking else {}
+        self.clock = Clock(journal, self.total, self.train.size(1))
+        self.learning = Learning(
+            settings, recipe, self.plan, self.sizes, self.wanted, self.val, self.clock
         )
-        dense = is_dense(self.train.size(1), self.sizes.num_nodes)
-        self.scorer_share = 0.5 if recipe.ranking and dense else 0.2
-        plan.check_memory(
-            settings, self.plan, self.batch_size, self.pretrains, self.train, self.sizes
-        )
+        batch_size, pretrains = self.learning.batch_size, self.learning.pretrains
+        plan.check_memory(settings, self.plan, batch_size, pretrains, self.train, self.sizes)
 
     def _planned(self) -> WalkerSettings:
         if "plan" not in self.journal.notes:
@@ -118,63 +121,71 @@ class Stages:
                 "trained with."
             )
 
-    def _is_wanted(self, triples: Tensor) -> Tensor:
-        return torch.isin(triples[1], triples.new_tensor(self.wanted)) | (not self.wanted)
-
-    def _of_wanted(self, triples: Tensor) -> Tensor:
-        return triples[:, self._is_wanted(triples)] if self.wanted else triples
-
-    def _deadline(self, name: str, share: float, spare: float = 0.0) -> float:
-        """When a stage must end that gets `share` of the time left, less `spare` seconds."""
-        if self.total == math.inf:
-            return math.inf
-        # Saving the run, and leaving the process, take time too.
-        end = self.total * 0.99 - min(1.5, self.total / 20) - self.train.size(1) / 1e6 - spare
-        now = self.journal.now()
-        return self.journal.notes.setdefault(f"{name} ends", now + share * (end - now))
+    def _spells(self) -> tuple[Tensor | None, Tensor | None]:
+        """Which training triples the first spell leaves out, and the last spell's facts."""
+        facts, aside = all_triples(self.data)[:, self.data.fact_mask], None
+        grows = facts.size(1) > self.train.size(1) * _WORTH_A_SPELL
+        mirrored = self.made_splits and self.twins.numel() > 0
+        few = self.val.size(1) < _ENOUGH_VALIDATION and self.total >= _SECONDS_TO_CROSS_FIT
+        # A scorer of the user's has seen every training triple.
+        if self.ranks and self.own_scorer is None and (mirrored or few):
+            wanted = torch.isin(self.train[1], self.asked)
+            if not self.made_splits:  # triples like those that the user validates on
+                wanted &= torch.isin(self.train[1], self.val[1])
+                if self.plan.hide_links:
+                    wanted &= plan.links(self.train, self.sizes.num_nodes) == 1
+            lone = self.made_splits or self.twins.numel() == 0
+            aside = plan.set_aside(self.train, wanted, self.settings.seed, lone)
+        return aside, facts[:, self.sizes.cover(facts)] if grows else None
 
     @full_precision()
     def run(self) -> Run:
-        settings, ranking = self.settings, self.recipe.ranking and self.val.size(1) > 0
-        aside = self._set_aside() if ranking else None
-        facts = all_triples(self.data)[:, self.data.fact_mask]
-        last = facts.size(1) > self.train.size(1) * plan.WORTH_A_SPELL
+        (aside, facts), learning, clock = self._spells(), self.learning, self.clock
         spell = 0.0 if self.total == math.inf else LATER_SPELL * self.total
-        first, spare = self.train if aside is None else self.train[:, ~aside], spell * last
+        first, last = (
+            self.train if aside is None else self.train[:, ~aside],
+            spell * (facts is not None),
+        )
+        later = last + spell * (aside is not None)
 
-        later = spare + spell * (aside is not None)
-        model = self._new_model(self.pretrain(first, later) if self.pretrains else self.own_scorer)
-        walker = model.walker.on(None if aside is None else first)
-        if model.ranker is not None:
-            model.ranker.prepare(walker.graph)
-        searching = self._ranker_seconds(Model(walker, model.ranker)) if ranking else 0.0
-        searching *= 1 if aside is None else 1.6
-        self.train_walker(walker, later + searching)
-        model.walker.settings = walker.settings
-
-        examples = []
+        scorer = learning.scorer(first, later) if learning.pretrains else self.own_scorer
+        model = self._new_model(scorer)
+        early = Model(model.walker.on(None if aside is None else first), model.ranker)
+        learning.walker(early.walker, later + self._ranker_seconds(early, aside))
+        model.walker.settings, examples = early.walker.settings, []
         if aside is not None:
-            held, until = self.train[:, aside], self._deadline("set aside", 0.4, later)
-            examples.append(self._examples("set aside", Model(walker, model.ranker), held, until))
-            self.train_on(model, ", all of train", self.val, self._deadline("second", 0, 0) + spell)
-        if ranking:
-            self.train_ranker(model, examples, spare)
+            until = clock.deadline("set aside", 0.3, later)
+            examples.append(self._examples("set aside", early, self.train[:, aside], until))
+            learning.go_on(model, ", all of train", clock.deadline("second spell", 0) + spell)
+        if self.ranks:
+            self.train_ranker(model, examples, last)
+        elif self.val.size(1):
+            self._compare(learning.queries, model.walker.graph, learning.validate(model.walker))
+        else:
+            log.warning(
+                "No triple could be held out for validation: nothing about this reasoner is "
+                "measured, and it gives no probabilities."
+            )
 
         final = None
-        if last and not self.journal.stopped:
+        if facts is not None and not self.journal.stopped:
             final = model.twin()
-            grown = Model(final.walker.on(facts[:, self.sizes.cover(facts)]), final.ranker)
-            until = min(self._deadline("last", 1), self._deadline("last starts", 0) + 2 * spell)
-            self.train_on(grown, ", all facts", self.val[:, :0], until)
+            grown = Model(final.walker.on(facts), final.ranker)
+            until = min(clock.deadline("last spell", 1), clock.deadline("it starts", 0) + 2 * spell)
+            learning.go_on(
+                grown, ", all facts", until, frozen=bool(grown.walker.policy.own_parts())
+            )
             final.walker.scorer = grown.walker.scorer
+        if self.verdict:
+            log.warning("%s", self.verdict)
+        sizes = (
+            int(self.data.val_mask.sum()) * (self.val.size(1) > 0),
+            int(self.data.test_mask.sum()),
+        )
         model.walker.eval()
-        return Run(settings, self.data, self.vocabulary, model, self.journal.history, final)
-
-    def _set_aside(self) -> Tensor | None:
-        """A mask of the training triples that the first spell leaves out, if any."""
-        if self.own_scorer is not None or not (self.made_splits and self.twins.numel()):
-            return None
-        return plan.set_aside(self.train, self._is_wanted(self.train), self.settings.seed)
+        return Run(
+            self.settings, self.data, self.vocabulary, model, self.journal.history, sizes, final
+        )
 
     def _new_model(self, scorer: Any) -> Model:
         with seeded(self.train.device, self.settings.seed, "walker"):
@@ -193,131 +204,72 @@ class Stages:
         return Model(walker, self.new_ranker() if self.recipe.ranking else None)
 
     def new_ranker(self) -> Ranker:
-        features = [*(kind() for kind in FEATURES.values()), *(self.features or ())]
         with seeded(self.train.device, self.settings.seed, "ranker"):
-            return Ranker(self.sizes.num_relations, features).to(self.train.device).eval()
+            ranker = Ranker.from_start(self.start, self.sizes.num_relations, self.features or ())
+        for name in () if self.settings.direct_link else DIRECT_LINK:
+            ranker.scale[ranker.columns.index(name)] = 0
+        ranker.longest.fill_(self.settings.walker_settings.get("max_hops", ranker.longest))
+        return ranker.to(self.train.device)
 
-    def _pretraining(self, triples: Tensor, val: Tensor) -> tuple[Pretraining, int]:
-        """The scorer's job, and the steps of its first spell."""
-        settings, wanted = self.settings, self._of_wanted(triples)
-        if self.wanted:  # a rare relation would hardly be seen otherwise
-            repeats = min(triples.size(1) // (2 * wanted.size(1)), 10)
-            triples = torch.cat([triples, wanted.repeat(1, repeats)], dim=1)
-        own = ScorerSettings(**self.journal.notes["scorer plan"])
-        job = Pretraining(settings.scorer, triples, val, *self.sizes, own)
-        return job, settings.scorer_steps or settings.steps or max(
-            job.steps_for(SCORER_EPOCHS), 600
-        )
-
-    def pretrain(self, triples: Tensor, spare: float) -> Scorer:
-        """Trains the scorer and, while its share of the time lasts, tries other penalties."""
-        settings, journal = self.settings, self.journal
-        until = self._deadline("scorer", self.scorer_share, spare)
-        planned = plan.plan_scorer(settings, triples, self.sizes.num_nodes, until - journal.now())
-        own = journal.notes.setdefault("scorer plan", agree(asdict(planned)))
-        job, steps = self._pretraining(triples, self.val)
-        began = journal.notes.setdefault("scorer starts", journal.now())
-        best, best_score = job.run("scorer", Budget(until, steps), journal, settings.seed)
-        probing = isinstance(best, Bilinear) and planned.regularization is None and until < math.inf
-        took = journal.notes.setdefault("scorer took", journal.now() - began)
-        first = job.settings
-        for factor in (3, 1 / 3) if probing and best_score is not None else ():
-            stage = f"scorer with penalty x{factor:.1f}"
-            if stage in journal.notes or (journal.now() + took < until and not journal.stopped):
-                job.settings = first.updated({"regularization": first.regularization * factor})
-                model, score = job.run(stage, Budget(until, steps), journal, settings.seed)
-                if score > best_score:  # type: ignore[operator]
-                    best, best_score = model, score
-                    own["regularization"] = job.settings.regularization
-        return Scorer(best.requires_grad_(False), *self.sizes, copy=False)
-
-    def _ranker_seconds(self, model: Model) -> float:
-        """What the ranker will need, from the time that a few searches take."""
-        if self.total == math.inf:
+    def _ranker_seconds(self, model: Model, aside: Tensor | None) -> float:
+        """Prepares the ranker's features. Returns what it will need, from a few timed searches."""
+        if model.ranker is not None:
+            model.ranker.prepare(model.walker.graph)
+        if self.total == math.inf or not self.ranks:
             return 0.0
         head, rel, _ = distinct_queries(with_inverses(self.val, self.sizes.num_relations))
-        probe = spaced(len(head), 32, head.device)
+        probe = spaced(len(head), 48, head.device)
         answerer, began = Answerer(model.walker.frozen(), model.ranker), self.journal.now()
         for _ in answerer(head[probe], rel[probe]):
             pass
         each = (self.journal.now() - began) / len(probe)
-        searches = min(len(head), MOST_QUERIES) + min(len(head), 2000)
-        return min(searches * (each + 0.003) + 6, 0.3 * (self.total - self.journal.now()))
+        real = min(len(head), MOST_QUERIES) + (0 if aside is None else int(aside.sum()) * 3 // 2)
+        seconds = (real + num_empty(len(head))) * each + real * _SECONDS_TO_LEARN_A_QUERY + 1
+        return min(seconds, 0.4 * (self.total - self.journal.now()))
 
-    def _queries(self, triples: Tensor) -> Tensor:
-        both = self.settings.directions == "both"
-        return with_inverses(triples, self.sizes.num_relations) if both else triples
-
-    def _validate(self, walker: MHRWalker) -> float:
-        # Enough triples to choose well, and few enough to take a small share of the budget.
-        steps = self.settings.steps
-        most = int(min(max(4 * steps if steps else 2 * self.total, 32), 1500))
-        val = self._queries(self.val[:, spaced(self.val.size(1), most, self.val.device)])
-        known = TripleSet(self.val, walker.graph.num_nodes, self.sizes.num_relations)
-        answer = partial(Answerer(walker.frozen()).answer, beam_size=min(self.plan.beam_size, 32))
-        return summarize(filtered_ranks(answer, val, known))["mrr"]
-
-    def _train(
-        self, stage: str, walker: MHRWalker, loss: Any, budget: Budget, validations: int, lr: float
-    ) -> None:
-        examples = self._queries(self._of_wanted(walker.triples))
-        train(
-            stage,
-            walker,
-            walker.optimizer(lr * (self.settings.lr or 0.005)),
-            autocast(self.casting)(lambda index: loss(*examples[:, index])),
-            examples=examples.size(1),
-            batch_size=self.batch_size,
-            budget=budget,
-            journal=self.journal,
-            seed=self.settings.seed,
-            validate=partial(self._validate, walker) if validations and self.val.size(1) else None,
-            validations=max(validations, 1),
+    def train_ranker(self, model: Any, earlier: list[Examples], spare: float) -> None:
+        """Adjusts the ranker on the validation triples and `earlier` ones, and calibrates it."""
+        settings, ranker = self.settings, model.ranker
+        own = self._examples(
+            "examples", model, self.val, self.clock.deadline("examples", 0.65, spare)
         )
+        every = Examples.join([own, *earlier])
+        budget = Budget(self.clock.deadline("ranker", 0.5, spare), 2 * (settings.steps or math.inf))
+        validated = arange_like(every.rel) < len(own.rel)
+        adjust_ranker(ranker, every, validated, budget, self.journal, settings.seed)
+        held = with_inverses(self.val, self.sizes.num_relations)
+        walked = model.walker.graph.rel_size
+        ranker.calibrator.rate = held_out_rates(
+            held[1].bincount(minlength=len(walked)), walked, self.asked
+        )
+        calibrate(ranker, own)
 
-    def train_walker(self, walker: MHRWalker, spare: float) -> None:
-        steps, warm = self.settings.steps or math.inf, self.recipe.warm_start
-        if warm:
-            budget = Budget(self._deadline("warm start", warm, spare), steps * warm)
-            self._train("warm start", walker, walker.imitation_loss, budget, 1, lr=1)
-        budget = Budget(self._deadline("walker", 1, spare), steps * (1 - warm))
-        self._train("walker", walker, walker.loss, budget, 5, lr=1)
-        chosen = "pooling" in self.settings.walker_settings or "pooling" not in self.recipe.planned
-        if self.val.size(1) and not chosen:
-            scores = {}
-            for pooling in ("sum", "max"):
-                walker.settings = self.plan.updated({"pooling": pooling})
-                scores[walker.settings] = self._validate(walker)
-            walker.settings = max(scores, key=scores.__getitem__)
-
-    def train_on(self, model: Model, suffix: str, val: Tensor, until: float) -> None:
-        """A later spell, on the triples that `model` walks. It ends by `until`."""
-        (walker, ranker), journal = model, self.journal
-        if ranker is not None:
-            ranker.prepare(walker.graph)
-        if self.pretrains and walker.scorer is not None:
-            job, steps = self._pretraining(walker.triples, val[:, :0])
-            stage, start = f"scorer{suffix}", journal.now()
-            steps = math.ceil(LATER_SPELL * steps)
-            ends = until if until == math.inf else start + self.scorer_share * (until - start)
-            budget = Budget(journal.notes.setdefault(f"{stage} ends", ends), steps)
-            trained = job.run(stage, budget, journal, self.settings.seed, walker.scorer.model)[0]
-            scorer = Scorer(trained.requires_grad_(False), *self.sizes, copy=False)
-            scorer.calibration, walker.scorer = walker.scorer.calibration, scorer
-        if val.size(1) or not walker.policy.own_parts():  # else `evaluate` shares these weights
-            steps = math.ceil(LATER_SPELL * journal.notes["walker"]["step"])
-            self._train(f"walker{suffix}", walker, walker.loss, Budget(until, steps), 0, lr=0.3)
-
-    def train_ranker(self, model: Any, examples: list[Examples], spare: float) -> None:
-        """Fits the ranker on the validation triples, and on any earlier `examples`."""
-        settings, until = self.settings, self._deadline("examples", 0.65, spare)
-        joined = Examples.join([*examples, self._examples("examples", model, self.val, until)])
-        unused = () if settings.direct_link else DIRECT_LINK
-        budget = Budget(self._deadline("ranker", 0.85, spare), 2 * (settings.steps or math.inf))
-        adjust_ranker(model.ranker, joined, unused, budget, self.journal, settings.seed)
+        asked = where(own.real)[:_COMPARED]
+        held = held[:, torch.isin(held[1] << 32 | held[0], (own.rel << 32 | own.head)[asked])]
+        held = held[:, first_copies(held)]
+        mrr = Shortlists(ranker, own).reciprocal_ranks(asked) / max(held.size(1), 1)
+        self._compare(held, model.walker.graph, mrr)
 
     def _examples(self, stage: str, model: Model, held: Tensor, until: float) -> Examples:
-        answerer = Answerer(model.walker.frozen(), model.ranker)
-        lone = held is not self.val or not self.made_splits
-        held = with_inverses(self._of_wanted(held), self.sizes.num_relations)
-        return collect(stage, answerer, held, lone, until, self.journal, self.settings.seed)
+        answerer, validating = Answerer(model.walker.frozen(), model.ranker), held is self.val
+        lone = self.twins.numel() == 0 or (self.made_splits and not validating)
+        held = with_inverses(of_relations(held, self.wanted), self.sizes.num_relations)
+        relations = self.asked if validating else None
+        return collect(
+            stage, answerer, held, relations, lone, self.journal, self.settings.seed, until
+        )
+
+    def _compare(self, queries: Tensor, graph: Graph, mrr: float) -> None:
+        """Says how `mrr`, on directed validation triples, stands beside the untrained baselines."""
+        known = TripleSet(self.val, graph.num_nodes, graph.num_relations)
+        ranks = [
+            filtered_ranks(partial(each, graph), queries, known) for each in BASELINES.values()
+        ]
+        popularity, neighbours = (summarize(own)["mrr"] for own in ranks)
+        lead, noise = mrr - max(popularity, neighbours), 0.7 / math.sqrt(max(queries.size(1), 1))
+        verdict = "better than both" if lead > noise else "no clear gain over them"
+        self.verdict = (
+            f"Validation MRR {mrr:.3f}, against {popularity:.3f} for popularity and "
+            f"{neighbours:.3f} for a neighbour vote: "
+            f"{'worse than the better one' if lead < -noise else verdict}."
+        )

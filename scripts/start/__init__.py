@@ -1,0 +1,1 @@
+"""Makes the ranker's and the calibrator's shipped start: `python -m scripts.start --help`."""
