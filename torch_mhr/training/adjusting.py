@@ -1,7 +1,9 @@
 """Adjusting the ranker's pretrained start, and its probabilities, to one graph's examples."""
 
+import copy
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +12,7 @@ from torch import Tensor
 
 from torch_mhr.optim import Budget, Journal, MixedOptimizer, train
 from torch_mhr.optim.distributed import agree
-from torch_mhr.ranking.calibration import QUERY_COLUMNS, GivenAnswer
+from torch_mhr.ranking.calibration import QUERY_COLUMNS, Calibrator, GivenAnswer
 from torch_mhr.ranking.ranker import COLUMNS, Ranker
 from torch_mhr.segments import (
     Segments,
@@ -32,6 +34,12 @@ _BATCH, _EPOCHS = 64, 6
 _STIFFNESS, _RELATION_STIFFNESS = 50.0, 15.0
 # The questions, and the answers of each, that probabilities are fitted on.
 _CALIBRATED, _TOP = 14_000, 16
+# How hard the calibrator's last weights, its biases and its terms for each relation are held, for
+# the odds, their two falls and the ceiling. Where nearly all that is missing is held out, sure
+# facts need loose odds under a fixed ceiling; a looser ceiling would only follow the noise.
+_CAUTIOUS = (40, 40, 40, 40), (2, 2, 2, 2), (3, 3, 3, 3)
+_LOOSE_ODDS = (0.4, 40, 40, 1e5), (0.1, 2, 2, 1e5), (0.1, 3, 3, 1e5)
+_HITS_TO_CHOOSE = 300
 
 
 class Tops(NamedTuple):
@@ -171,10 +179,26 @@ def calibrate(ranker: Ranker, examples: Examples, given_answer: bool = True) -> 
     with torch.no_grad():
         read = calibrator.read(tops.context, pick(calibrator.rate, rel))
     weight = weight / weight[real].min()  # as many hits as were really seen
-    _minimise(
-        lambda: _surprise(calibrator.chance(tops.gap, tops.query, read, rel), tops.true, weight),
-        {calibrator.lin3.weight: 40.0, calibrator.lin3.bias: 2.0, calibrator.by_rel: 3.0},
-    )
+
+    def surprise(model: Calibrator, among: Tensor) -> Tensor:
+        return _surprise(model.chance(tops.gap, tops.query, read, rel), tops.true, weight * among)
+
+    def fitted(model: Calibrator, among: Tensor, stiffness: Any) -> Calibrator:
+        weights, biases, terms = weight.new_tensor(stiffness)
+        held = {model.lin3.weight: weights[:, None], model.lin3.bias: biases, model.by_rel: terms}
+        _minimise(partial(surprise, model, among), held)
+        return model
+
+    @torch.no_grad()
+    def cross_validated(stiffness: Any) -> float:
+        halves = tops.query % 2 == 0, tops.query % 2 == 1
+        models = (fitted(copy.deepcopy(calibrator), ~half, stiffness) for half in halves)
+        return float(sum(map(surprise, models, halves)))
+
+    stiffness: Any = _CAUTIOUS
+    if tops.true.sum() >= _HITS_TO_CHOOSE:
+        stiffness = agree(min(_CAUTIOUS, _LOOSE_ODDS, key=cross_validated))
+    fitted(calibrator, torch.ones_like(tops.true), stiffness)
     if given_answer:
         _fit_given_answer(ranker.given_answer, tops, real, rel)
 
