@@ -25,6 +25,7 @@ SMALL = ("UMLS", "Kinship", "Nations", "Countries-S3", "demo")
 # Short fits, which only show how the default stands beside the untrained baselines.
 BRIEF = {"Debian": 2, "NELL-995": 1.5, "CoDEx-M": 1, "OpenFlights": 1}
 BRIEF |= dict.fromkeys(("Countries-S1", "Countries-S2", "WN18RR_v1", "fb237_v1"), 0.25)
+BRIEF |= dict.fromkeys(("UMLS", "Kinship", "WN18RR_v1_ind", "fb237_v1_ind"), 0.25)
 RUNS: dict[str, dict[str, Any]] = {
     "FB15k-237 guided 20": {},
     "FB15k-237 guided 5": {},
