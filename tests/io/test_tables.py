@@ -203,13 +203,13 @@ def test_texts_that_differ_after_a_nul_stay_apart(monkeypatch):
     assert named(load_kg(pd.DataFrame(rows))) == rows
 
 
-def test_rdf_skips_and_counts_literals(tmp_path, caplog):
+def test_rdf_literals_give_names_and_attributes(tmp_path):
     turtle = """@prefix : <http://x.org/> . @prefix rdfs: <http://www.w3.org/2000/01/rdf-schema#> .
     :a :near :b, _:n ; rdfs:label "Köln"@de, "Cologne"@en ; :size 3 . :b :near [] ."""
     data = load_kg(write(tmp_path / "a.ttl", turtle))
     assert data.node_names == ["http://x.org/a", "http://x.org/b", "_:n", "_:a.ttl:0"]
     assert data.node_labels[:2] == ["Cologne", "b"]
-    assert "skipped 3 triples" in caplog.text
+    assert data.node_attributes == {"size": ["3", "", "", ""]}
     packed = write(tmp_path / "a.nt.gz", gzip.compress(b"<x:a> <x:r> <x:b> .\n"))
     assert named(load_kg(packed)) == [("x:a", "x:r", "x:b")]
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_mhr.errors import InputError
+from torch_mhr.graph.features import check_features
 
 log = logging.getLogger("torch_mhr")
 
@@ -139,6 +140,7 @@ def validated(source: Data, argument: str) -> Data:
     _fill_masks(data, argument)
     _check_names(data, argument)
     _check_false(data, argument)
+    check_features(data, argument)
     for key in ("edge_type", "node_type", "fact_mask", *MASKS):
         if key in data and data[key].device != data.edge_index.device:
             raise InputError(

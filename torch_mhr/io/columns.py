@@ -27,6 +27,7 @@ VAGUE_RELATION_WORDS = ["type", "label", "r", "p", "kind"]
 ID_ENDINGS = ("", "id", "entity", "node", "nodeid", "name", "label")
 ID_WORDS = ["id", "entityid", "nodeid", "identifier", "entity", "node"]
 LABEL_WORDS = ["displayname", "name", "label", "entityname", "nodename", "title"]
+DESCRIPTION_WORDS = ["description", "definition", "abstract", "summary", "gloss", "desc", "text"]
 TYPE_WORDS = ["type", "entitytype", "nodetype", "kind"]
 # Neo4j and RecBole write a role or a data type after a colon.
 ANNOTATED = re.compile(r"(.*):(START_ID|END_ID|ID|TYPE|LABEL)(?:\((.+)\))?")
@@ -106,10 +107,36 @@ def _find_query(words: list[str]) -> Roles | None:
     return None
 
 
-def _find_node(words: list[str]) -> Roles | None:
+def _node_roles(words: list[str]) -> Roles:
     wanted = {"id": ID_WORDS, "name": LABEL_WORDS, "type": [*TYPE_WORDS, "category"]}
-    roles = _found({role: _first(words, choices) for role, choices in wanted.items()})
-    return roles if "id" in roles and (len(roles) > 1 or "description" in words) else None
+    return _found({role: _first(words, choices) for role, choices in wanted.items()})
+
+
+def description_column(words: list[str]) -> int | None:
+    return _first(words, DESCRIPTION_WORDS)
+
+
+def _find_names(words: list[str]) -> Roles | None:
+    """An id beside a name, a type or a description. Beside the last, it may have any header."""
+    roles, described = _node_roles(words), description_column(words)
+    if "id" not in roles and described and (len(words) == 2 or "name" in roles):
+        roles["id"] = roles.pop("name", 0)
+    return roles if "id" in roles and (len(roles) > 1 or described is not None) else None
+
+
+def _find_node(words: list[str]) -> Roles | None:
+    """The same, or an id beside attributes alone."""
+    roles = _node_roles(words)
+    alone = "id" in roles and 1 < len(words) == len(set(words))
+    return _find_names(words) or (roles if alone and not {*words} & {*RELATION_WORDS} else None)
+
+
+def _find_chosen_node(words: list[str]) -> Roles | None:
+    """In a file that is known to be a node table, names may be the ids."""
+    roles = _node_roles(words)
+    if "id" not in roles and "name" in roles and len(words) > 1:
+        roles["id"] = roles.pop("name")
+    return roles if "id" in roles and len(words) > 1 else _find_names(words)
 
 
 def _find_entity(words: list[str]) -> Roles | None:
@@ -119,7 +146,8 @@ def _find_entity(words: list[str]) -> Roles | None:
 
 TRIPLES = Schema(TRIPLE_ROLES[:3], _find_triple)
 QUERIES = Schema(TRIPLE_ROLES[:3], _find_query)
-NODES = Schema(("id", "name"), _find_node)
+NAMES = Schema(("id", "name"), _find_names)
+NODES = Schema(NAMES.roles, _find_chosen_node)
 ENTITIES = Schema(("entity",), _find_entity)
 
 

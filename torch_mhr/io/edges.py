@@ -29,9 +29,9 @@ def read_edges(
     all_false: bool = False,
 ) -> Part:
     """Names are numbered by first appearance. ``relation`` stands in if no column holds one."""
-    labels: dict[str, str] = {}
+    literals = None
     if isinstance(source, Path) and file_kind(source) in RDF_FORMATS:
-        table, labels = read_rdf(source, options.encoding)
+        table, literals = read_rdf(source, options.encoding)
     elif isinstance(source, Path) and is_numbered(source, options.encoding):
         table = read_numbered(source, options.encoding)
     else:
@@ -42,8 +42,8 @@ def read_edges(
     if "relation" not in table.heading.roles:
         table.notes.append(f"every row has the relation {relation!r}")
     data = _graph(table, ~false if false.any() else slice(None), relation)
-    if labels:
-        data.node_labels = [labels[name] for name in data.node_names]
+    if literals is not None:
+        table.notes += literals.describe(data)
     denied = {split: _graph(table, false, relation)} if false.any() else {}
     if false[:1].any():
         table.first_line = None

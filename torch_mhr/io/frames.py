@@ -10,6 +10,7 @@ from pandas.api.types import is_list_like, is_numeric_dtype
 from torch import Tensor
 
 from torch_mhr.errors import InputError
+from torch_mhr.graph.features import as_text
 from torch_mhr.io.columns import (
     TRIPLES,
     Schema,
@@ -98,7 +99,7 @@ def first_rows(frame: pd.DataFrame) -> list[list[str]]:
 
 def _texts(frame: pd.DataFrame) -> np.ndarray:
     cells = np.where(frame.isna().to_numpy(dtype=bool), "", frame.to_numpy(dtype=object))
-    return np.asarray(np.frompyfunc(str, 1, 1)(cells))
+    return np.asarray(np.frompyfunc(as_text, 1, 1)(cells))
 
 
 def _heading(frame: pd.DataFrame, where: str, schema: Schema, options: ReadOptions) -> Heading:

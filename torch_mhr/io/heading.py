@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch_mhr.errors import InputError
 from torch_mhr.io.columns import (
     NO_COLUMN,
+    NODES,
     SURE_RELATION_WORDS,
     TRIPLE_ROLES,
     TRIPLES,
@@ -33,10 +34,11 @@ class Heading(NamedTuple):
     guessed: bool = False  # neither a header nor the user gave the order of the columns
     marks: Sequence[int] = ()  # other columns that may say which rows are false
     rivals: Sequence[int] = ()  # other columns that may hold the relation
+    features: Sequence[int] = ()  # a node table's description and attributes
 
     @property
     def spare(self) -> list[int]:
-        return sorted({*self.marks, *self.rivals})
+        return sorted({*self.marks, *self.rivals, *self.features})
 
     def name(self, column: int) -> str:
         named = self.header is not None and column < len(self.header) and self.header[column]
@@ -66,6 +68,12 @@ def are_directions(values: set[str]) -> bool:
 
 def settled(heading: Heading, schema: Schema, sample: list[list[str]], chosen: bool) -> Heading:
     """A graph's ``heading`` once its values are heard too; ``chosen`` if the user gave it."""
+    if schema.roles == NODES.roles and not heading.guessed:
+        named = (at for at, cell in enumerate(heading.header or ()) if word(cell))
+        others = [at for at in named if at not in heading.roles.values()]
+        # pandas writes its row numbers under no name, and reads them back as "Unnamed: 0".
+        numbers = [at for at in others if re.fullmatch(r"unnamed\d+", word(heading.name(at)))]
+        return heading._replace(features=[at for at in others if at not in numbers])
     if schema.roles != TRIPLES.roles:
         return heading
     roles, header = dict(heading.roles), heading.header

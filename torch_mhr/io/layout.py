@@ -259,7 +259,9 @@ def _guess_roles(path: Path, rows: list[Row], schema: Schema) -> tuple[Roles, in
 
 
 def too_wide(where: str, width: int, schema: Schema) -> InputError:
-    roles = "id, name, type, description" if schema is NODES else ", ".join(schema.roles)
+    roles = (
+        "id, name, type, description" if schema.roles == NODES.roles else ", ".join(schema.roles)
+    )
     return InputError(
         f"{where}: {width} columns, and no header says which to read; add a header with the "
         f"words {roles}" + (", or choose them with --columns" if schema is TRIPLES else "")

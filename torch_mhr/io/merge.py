@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_mhr.errors import InputError
+from torch_mhr.graph.features import take_features
 from torch_mhr.graph.lookup import canonical
 from torch_mhr.graph.triples import (
     all_triples,
@@ -75,6 +76,8 @@ def merge(parts: list[Part], masked: bool) -> Data:
     data = from_splits(splits, **naming) if masked else from_triples(splits["train"], **naming)
     _join_labels(data, filled, nodes, "node_labels", Vocabulary.entity_label)
     _join_labels(data, filled, relations, "relation_labels", Vocabulary.relation_label)
+    for part, ids in zip(filled, nodes, strict=True):
+        take_features(data, part.graph, torch.from_numpy(ids).long())
     return data
 
 

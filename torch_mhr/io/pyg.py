@@ -10,6 +10,8 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.utils import is_undirected
 
 from torch_mhr.errors import InputError
+from torch_mhr.graph.derived import VALUE_TYPE
+from torch_mhr.graph.features import FEATURES, check_features, take_features
 from torch_mhr.graph.triples import (
     MASKS,
     all_triples,
@@ -77,7 +79,9 @@ def _from_split_attributes(source: Data, argument: str) -> Data:
             kinds = checked_ids(kinds, f"{name}_type", ends.size(1))
             splits[split] = torch.stack([ends[0], kinds, ends[1]])
     stated = source.to_dict()
-    kept = {key: stated.get(key) for key in ("num_nodes", "node_names", "relation_names")}
+    kept = {
+        key: stated.get(key) for key in ("num_nodes", "node_names", "relation_names", *FEATURES)
+    }
     data = validated(from_splits(splits, **kept), argument)
     forward = splits["train"][1]
     if "edge_type" in source and source.edge_type.numel() == 2 * len(forward) > 0:
@@ -160,6 +164,12 @@ def from_hetero(source: HeteroData, argument: str) -> Data:
             for kind, size in sizes.items()
             for name in stores.get(kind, {}).get("node_names", range(size))
         ]
+    for kind, store in stores.items():
+        own = Data(num_nodes=sizes[kind], **{key: store[key] for key in FEATURES if key in store})
+        check_features(own, f"{argument}[{kind!r}]")
+        take_features(data, own, torch.arange(sizes[kind]) + starts[kind])
+    if derived := [source[kind].derived for kind in kinds if "derived" in source[kind]]:
+        data.derived_kinds, data.num_values = derived, sizes.get(VALUE_TYPE, 0)
     data = validated(data, argument)
     if "train_idx" in source:
         return _fold_odd_relations(data, argument)

@@ -93,7 +93,7 @@ def text_table(path: Path, schema: Schema, options: ReadOptions) -> Table:
         texts = _unquoted(texts, path)
 
     table = Table(*distinct(codes, texts, str(path)), heading, notes=notes)
-    spare = np.array([text.strip(' "') for text in apart], dtype=object)[spare]
+    spare = np.array([_plain(text.strip()) for text in apart], dtype=object)[spare]
     table.spare = dict(zip(heading.spare, spare.T, strict=True))
     keep = ~repeats & ~_comments(table, has_more, path)
     keep &= complete(table, keep, has_more, f"{path}, line", lines)
@@ -102,6 +102,10 @@ def text_table(path: Path, schema: Schema, options: ReadOptions) -> Table:
     if heading.header is None and options.header is None:
         table.first_line = int(lines[keep.argmax()])
     return table
+
+
+def _plain(text: str) -> str:
+    return text[1:-1].replace('""', '"').strip() if QUOTED.fullmatch(text) else text
 
 
 def _pick(rows: Rows, layout: Layout, main: Numbering, apart: Numbering) -> tuple[np.ndarray, ...]:
