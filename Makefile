@@ -42,7 +42,7 @@ test-versions: test-lowest test-py312
 test-lowest test-py312: test-%: .venv-%/.installed
 	OMP_NUM_THREADS=1 .venv-$*/bin/python -m pytest -q
 
-TESTED := -e ".[ogb,parquet,rdf,plot]" pytest hypothesis networkx hatchling
+TESTED := -e ".[ogb,parquet,rdf,text,plot]" pytest hypothesis networkx hatchling
 
 .venv-lowest/.installed: pyproject.toml scripts/lowest_versions.py
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)

@@ -27,11 +27,16 @@ def measure(name: str, run: Path) -> None:
     known = engine.triple_set(
         torch.cat([split_triples(data, s) for s in ("train", "val", "test")], 1)
     )
-    keys = train[0] * 2**40 + train[1] * 2**20 + train[2]
 
     def fall(triple: list[int], edges: list[tuple[int, int, int]]) -> float:
-        gone = torch.isin(keys, torch.tensor([h * 2**40 + r * 2**20 + t for h, r, t in edges]))
-        answerer = Answerer(reasoner.walker.frozen(train[:, ~gone]), engine.run.model.ranker)
+        gone = torch.tensor([h * 2**40 + r * 2**20 + t for h, r, t in edges])
+        facts, derived = (
+            own[:, ~torch.isin(own[0] * 2**40 + own[1] * 2**20 + own[2], gone)]
+            for own in (train, reasoner.walker.derived)
+        )
+        walker = reasoner.walker.on(facts)
+        walker.derived = derived
+        answerer = Answerer(walker.frozen(), engine.run.model.ranker)
         return 1 - 1 / float(filtered_ranks(answerer.answer, torch.tensor([triple]).t(), known))
 
     shown_falls, other_falls, counts = [], [], []

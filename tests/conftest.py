@@ -12,7 +12,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.graphs import QUICK, family_splits
+from tests.graphs import QUICK, family_splits, library
 from torch_mhr import Reasoner, load_kg
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -55,3 +55,12 @@ def family_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def family(family_run):
     return Reasoner.load(family_run)
+
+
+@pytest.fixture(scope="session")
+def library_run(tmp_path_factory):
+    """Books b0 to b19 are in the node table alone."""
+    folder, (facts, nodes) = tmp_path_factory.mktemp("library") / "run", library()
+    facts = facts[~facts["head"].isin(nodes["id"][:20])]
+    Reasoner.fit(facts, nodes=nodes, out=folder, lr=0.02, **QUICK)
+    return folder

@@ -53,4 +53,38 @@ def family_splits(**options):
     return {"train": frame(train), "val": frame(held[:60]), "test": frame(held[60:])}
 
 
+GENRES = {
+    "crime": "murder detective alibi police witness",
+    "cookery": "recipe oven butter soup baking",
+    "space": "rocket orbit planet galaxy astronaut",
+    "sailing": "boat harbour storm captain ocean",
+    "gardens": "rose soil seed lawn compost",
+    "music": "violin choir melody opera piano",
+}
+
+
+def library(books=300, seed=0):
+    """Facts and a node table. Only the table tells a book's author, its genre and its press."""
+    rng = random.Random(seed)
+
+    def word():
+        return "".join(rng.choice("bdklmnprst") + rng.choice("aeiou") for _ in range(4))
+
+    authors = [f"{word()} {word()}".title() for _ in range(books // 5)]
+    facts, nodes = [], []
+    for number in range(books):
+        book, author, genre = f"b{number}", rng.choice(authors), rng.choice(list(GENRES))
+        press, about = rng.randrange(5), rng.sample(GENRES[genre].split(), 3)
+        facts += [
+            (book, "written_by", author),
+            (book, "genre", f"genre{list(GENRES).index(genre)}"),
+        ]
+        facts += [(book, "printed_by", f"press{press}"), (book, "shelf", f"s{rng.randrange(20)}")]
+        text = f"A tale by {author}, of {about[0]}, {about[1]} and {about[2]}."
+        nodes.append((book, word().title(), text, f"colour{press}", rng.randrange(100, 900)))
+    return frame(facts), pd.DataFrame(
+        nodes, columns=["id", "name", "description", "cover", "pages"]
+    )
+
+
 QUICK = {"steps": 60, "hidden_channels": 16, "scorer_hidden_channels": 8, "progress": False}

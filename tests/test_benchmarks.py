@@ -13,6 +13,7 @@ from benchmarks import (
     backtest,
     common,
     faithfulness,
+    features,
     latency,
     literature,
     scale,
@@ -27,7 +28,7 @@ def test_the_pages_show_what_the_rows_give():
     modules = accuracy, faithfulness, latency, literature, scale, scorers, study, throughput
     tables = [
         table
-        for module in (*modules, against, backtest, small)
+        for module in (*modules, against, backtest, features, small)
         for table in module.tables().items()
     ]
     texts = (page.read_text(encoding="utf-8") for page in common.pages())

@@ -13,14 +13,19 @@ from torch_geometric.data import Data
 
 from torch_mhr import storage
 from torch_mhr.data import Vocabulary, split_triples
+from torch_mhr.derived.content import Content
+from torch_mhr.derived.derivation import Derivation
 from torch_mhr.errors import InputError
+from torch_mhr.graph.derived import given_sizes, without_derived
 from torch_mhr.graph.index import Sizes
 from torch_mhr.graph.triples import MASKS, from_splits
 from torch_mhr.kge import Scorer
 from torch_mhr.kge.base import build, describe
+from torch_mhr.kge.features import FeatureModel
 from torch_mhr.migrations import migrated
 from torch_mhr.nn.policy import PARTS
 from torch_mhr.optim import seeded
+from torch_mhr.ranking.feature_scores import FeatureScores
 from torch_mhr.ranking.ranker import FEATURES, Ranker, check_features
 from torch_mhr.run_folder import GRAPH, NAMES, WEIGHTS, read_run, write_run
 from torch_mhr.settings import DEFAULT_PART_OF, FitSettings, check_choice
@@ -41,12 +46,13 @@ def graph_tensors(data: Data) -> Tensors:
     return {key: data[key] for key in _GRAPH_TENSORS if key in data}
 
 
-def visible_part(data: Data, sizes: Sizes) -> Data:
+def visible_part(data: Data, sizes: Sizes, derivation: Derivation | None = None) -> Data:
     """The training and validation triples alone: nothing that is fitted can see a test triple."""
     train, val = split_triples(data, "train"), split_triples(data, "val")
     types = data.node_type[: sizes.num_nodes] if "node_type" in data else None
     splits = {"train": train, "val": val[:, sizes.cover(val)]}
-    return from_splits(splits, node_type=types, **sizes._asdict())
+    part = from_splits(splits, node_type=types, **sizes._asdict())
+    return part if derivation is None else derivation.added_to(part)
 
 
 class Model(NamedTuple):
@@ -77,8 +83,8 @@ class Model(NamedTuple):
 class Run:
     """Everything that prediction needs.
 
-    The walker's sizes end at the last entity and relation of the training split, so they may be
-    smaller than the graph's.
+    Without a `derivation`, the walker's sizes end at the last entity and relation of the training
+    split, so they may be smaller than the graph's.
     """
 
     settings: FitSettings
@@ -89,6 +95,7 @@ class Run:
     held_out: tuple[int, int]  # the sizes of the validation and test splits that it was fitted with
     final: Model | None = None  # trained on, on all of the user's facts, where `fit` held some out
     seen: Tensor | None = None  # once on another graph: the hashes of what it was fitted on
+    derivation: Derivation | None = None
 
     def save(self, folder: Path) -> None:
         """Replaces the run in a folder that the caller has claimed."""
@@ -101,7 +108,7 @@ class Run:
         manifest = {
             "settings": asdict(self.settings),
             "walker": asdict(walker.settings),
-            "sizes": [walker.num_nodes, walker.num_relations],
+            "sizes": walker.given,
             "excluded": list(walker.exclude_relations),
             "scorer": scorer,
             "features": ranker and list(ranker.features),
@@ -110,6 +117,14 @@ class Run:
             "history": self.history,
         }
         files = {GRAPH: graph_tensors(self.data), NAMES: self.vocabulary.to_json()}
+        if self.derivation is not None:
+            plain, tensors = self.derivation.saved()
+            files[NAMES], files[GRAPH] = (
+                files[NAMES] | {"derived": plain},
+                files[GRAPH] | with_prefix("derived", tensors),
+            )
+        if ranker is not None and ranker.feature_scores is not None:
+            manifest["feature_scorer"] = ranker.feature_scores.scorer.model.arguments()
         write_run(folder, manifest, files | {WEIGHTS: weights}, self.history)
 
     @classmethod
@@ -118,13 +133,18 @@ class Run:
         saved = read_run(folder)
         with storage.reading(folder), seeded(device, "load"):
             _, manifest, files = migrated(saved)
+            plain, derivation = files[NAMES].pop("derived", None), None
             vocabulary, weights = Vocabulary.from_json(files[NAMES]), files[WEIGHTS]
+            if plain is not None:
+                tensors = under_prefix("derived", files[GRAPH])
+                derivation = Derivation.restored(plain, tensors, vocabulary)
             sizes = {
                 "num_nodes": vocabulary.num_entities,
                 "num_relations": vocabulary.num_relations,
             }
-            data = Data(**files[GRAPH], **sizes).to(device)
-            model = _built(manifest, weights, visible_part(data, Sizes(*manifest["sizes"])), parts)
+            data = Data(**graph_tensors(files[GRAPH]), **sizes).to(device)
+            visible = visible_part(data, Sizes(*manifest["sizes"]), derivation)
+            model = _built(manifest, weights, visible, parts)
             final = None
             if later := under_prefix("final", weights):
                 final = model.twin()
@@ -142,13 +162,17 @@ class Run:
                 tuple(manifest["held_out"]),
                 final,
                 seen,
+                derivation,
             )
 
     @classmethod
     def of_walker(cls, walker: MHRWalker) -> "Run":
         if not isinstance(walker, MHRWalker):
             raise InputError(f"walker must be an MHRWalker, not {type(walker).__name__}")
-        given, sizes = walker.data, Sizes(walker.num_nodes, walker.num_relations)
+        given, sizes, derivation = without_derived(walker.data), walker.given, None
+        vocabulary = Vocabulary.from_data(given)
+        if given is not walker.data:
+            derivation = Derivation.found_in(walker.data, Content.of(given, vocabulary))
         train = (
             given.train_mask if "train_mask" in given else torch.ones_like(given.edge_type).bool()
         )
@@ -156,12 +180,14 @@ class Run:
         tensors = masks | graph_tensors(given) | {"fact_mask": train.clone()}
         data = Data(**tensors, **sizes._asdict()).to(walker.triples.device)
         own = walker.on()
-        own.policy, own.data = copy.deepcopy(walker.policy), visible_part(data, sizes)
+        own.policy, own.data = copy.deepcopy(walker.policy), visible_part(data, sizes, derivation)
         model = Model(own.eval(), None)
-        return cls(FitSettings(method="own"), data, Vocabulary.from_data(given), model, [], (0, 0))
+        return cls(
+            FitSettings(method="own"), data, vocabulary, model, [], (0, 0), derivation=derivation
+        )
 
     def named_data(self) -> Data:
-        """The graph, with the names that `load_kg` would give it."""
+        """The graph, with the names that `load_kg` would give it, and the features in use."""
         data, names = copy.copy(self.data), self.vocabulary
         lists = {
             "node_names": names.entity_names,
@@ -170,6 +196,7 @@ class Run:
             "relation_names": names.relation_names,
             "relation_labels": names.relation_labels,
         }
+        lists |= self.derivation.content.as_attributes() if self.derivation else {}
         return data.update({key: value for key, value in lists.items() if value is not None})
 
 
@@ -184,7 +211,11 @@ def _built(manifest: dict[str, Any], weights: Tensors, data: Data, parts: dict[s
     parts, own = {name: part for name, part in parts.items() if part is not None}, manifest["own"]
     settings = dict(manifest["walker"])
     features = {each.name: each for each in check_features(parts.pop("features", []))}
-    names = manifest["features"] or []
+    names, built_in = manifest["features"] or [], {}
+    if "feature_scorer" in manifest:
+        built_in[FeatureScores.name] = FeatureScores(
+            FeatureModel(**manifest["feature_scorer"]), data.num_relations
+        )
     usable = [*own, *names, *["objective"] * (settings["objective"] == "own")]
     usable += ["scorer"] * bool(manifest["scorer"])
     for name in [*parts, *features]:
@@ -194,18 +225,26 @@ def _built(manifest: dict[str, Any], weights: Tensors, data: Data, parts: dict[s
             raise InputError(f"this run was fitted with no {name} of your own")
     for name in [*own, *names]:
         # Only training needs a reward and, without a ranker, the scorer.
-        if name not in {*parts, *features, *FEATURES, "reward", *["scorer"] * (not names)}:
+        if name not in {
+            *parts,
+            *features,
+            *FEATURES,
+            *built_in,
+            "reward",
+            *["scorer"] * (not names),
+        }:
             _missing(name if name in own else f"features, under the name {name!r}")
     if "reward" in own:
         parts.setdefault("reward", partial(_missing, "reward"))
 
     sizes, scorer = (data.num_nodes, data.num_relations), parts.pop("scorer", None)
+    known = given_sizes(data)._replace(num_nodes=0) if "derived_kinds" in data else None
     if scorer is not None:
         _put("scorer", scorer, under_prefix("scorer.model", weights))
-        scorer = Scorer(scorer, *sizes)
+        scorer = Scorer(scorer, *sizes, known=known)
     elif manifest["scorer"] is not None:
         kge = build(manifest["scorer"], under_prefix("scorer.model", weights))
-        scorer = Scorer(kge.requires_grad_(False), *sizes, copy=False)
+        scorer = Scorer(kge.requires_grad_(False), *sizes, copy=False, known=known)
     elif "scorer" in own:
         log.warning("This run's scorer is your own: to train on with its reward, pass it to load.")
     if scorer is not None:
@@ -217,7 +256,7 @@ def _built(manifest: dict[str, Any], weights: Tensors, data: Data, parts: dict[s
     walker = MHRWalker(data, scorer, init_from_scorer=False, **options, **settings | parts)
     ranker = None
     if names:
-        used = [features.get(name) or FEATURES[name]() for name in names]
+        used = [(features | built_in).get(name) or FEATURES[name]() for name in names]
         ranker = Ranker(sizes[1], used, weights["ranker.lin2"].size(1))
     model = Model(walker.eval(), ranker and ranker.to(walker.triples.device).eval())
     _fill(model, weights)

@@ -160,6 +160,14 @@ def _near_top(value: Tensor, row: Tensor, k: Tensor) -> Tensor:
     return where(level <= pick(cut, row))
 
 
+def spend(merit: Tensor, cost: Tensor, row: Tensor, size: int, budget: int) -> Tensor:
+    """How much of each item's `cost` is paid when each row spends `budget` in order of `merit`."""
+    order = segment_argsort(merit, row)
+    spent = offsets(pick(cost, order))
+    left = budget - spent[:-1] + pick(pick(spent, Segments.from_rows(row, size).ptr), row)
+    return cost.minimum(torch.empty_like(left).index_copy_(0, order, left.clamp_(min=0)))
+
+
 def safe_exp(log_prob: Tensor) -> Tensor:
     """exp with results below e^-40 set to zero: subnormal floats slow a CPU a hundredfold."""
     return F.threshold(log_prob.clamp(min=-41.0).exp(), 4.3e-18, 0.0)

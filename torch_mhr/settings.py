@@ -204,6 +204,12 @@ class FitSettings(Settings):
     """The embedding model to pretrain; "own" stands for a `KGEModel` that was passed in."""
     inductive: bool = False
     """Whether to use no entity embeddings, so that the reasoner can walk a wholly new graph."""
+    no_features: bool = False
+    """Whether to ignore `x`, descriptions and attributes, and use the triples alone."""
+    text_model: str | None = None
+    """A sentence-transformers model for names and descriptions: a hub name or a folder."""
+    split_by: Literal["triple", "entity"] = "triple"
+    """What the splits that `fit` makes hold out: single triples, or all of some entities'."""
     relations: tuple[Any, ...] = ()
     """The relations to learn, split and validate on; by default all."""
     exclude_relations: tuple[Any, ...] = ()
@@ -238,8 +244,11 @@ class FitSettings(Settings):
         ):
             checked = kind().updated(getattr(self, name))
             object.__setattr__(self, name, {k: getattr(checked, k) for k in getattr(self, name)})
-        if self.start is not None:
-            object.__setattr__(self, "start", str(self.start))
+        for name in ("start", "text_model"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, str(getattr(self, name)))
+        if self.no_features and self.text_model is not None:
+            raise InputError("give text_model or no_features, not both")
         if self.minutes is not None and self.steps is not None:
             raise InputError("give minutes or steps, not both")
         if self.inductive and self.walker_settings.get("entity_embeddings"):

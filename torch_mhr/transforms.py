@@ -1,4 +1,4 @@
-"""PyG transforms that bring a reasoner's findings back into a graph."""
+"""PyG transforms: a reasoner's findings back into a graph, and features into edges."""
 
 import copy
 from collections.abc import Iterable
@@ -10,12 +10,16 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
 from torch_mhr.data import Vocabulary, load_kg
+from torch_mhr.derived.transform import AddDerivedEdges
 from torch_mhr.errors import InputError
+from torch_mhr.graph.derived import without_derived
 from torch_mhr.io.pyg import source_relations
 from torch_mhr.reasoner import Reasoner
 from torch_mhr.reasoner.discovering import is_symmetric
 from torch_mhr.reasoner.transfer import moved_to
 from torch_mhr.settings import check_number
+
+__all__ = ["AddDerivedEdges", "AddEmbeddings", "AddPredictedEdges"]
 
 
 def _append(store: Any, edge_index: Tensor, probability: Tensor, **columns: Tensor) -> None:
@@ -64,7 +68,7 @@ class AddPredictedEdges(BaseTransform):
         self.relations = list(relations or reasoner.settings.relations)
 
     def forward(self, data: Data | HeteroData) -> Data | HeteroData:
-        graph = copy.copy(load_kg(data))
+        graph = copy.copy(without_derived(load_kg(data)))
         names = Vocabulary.from_data(graph)
         present = graph.edge_type[graph.train_mask] if "train_mask" in graph else graph.edge_type
         if "train_mask" in graph:
@@ -89,6 +93,8 @@ class AddPredictedEdges(BaseTransform):
         if isinstance(data, HeteroData):
             local = graph.local_id.cpu()[ends]
             for kind, store in data.edge_items():
+                if "derived" in store:
+                    continue
                 number, flipped = names.relation(kind)
                 own = local[:, rel == number]
                 _append(store, own.flip(0) if flipped else own, chance[rel == number])
@@ -114,6 +120,7 @@ class AddEmbeddings(BaseTransform):
         graph = load_kg(data)
         moved = Reasoner(moved_to(self.reasoner._run, graph, final=False))
         table = moved.embeddings().to(graph.edge_index.device)
+        table = torch.nn.functional.pad(table, (0, 0, 0, graph.num_nodes - len(table)))  # values
         parts = [(data, table)]
         if isinstance(data, HeteroData):
             kinds = enumerate(graph.node_type_names)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.graphs import family_splits
+from tests.graphs import family_splits, library
 from tests.reasoner.test_queries import COUNTRY
 
 COMMAND = [sys.executable, "-m", "torch_mhr"]
@@ -137,3 +137,30 @@ def test_help_is_printed(run, command):
 
 def test_a_required_option_is_required(run, family_run):
     assert run("discover", family_run) == (2, "")
+
+
+def test_features_from_two_files_to_a_new_entity(run, tmp_path):
+    facts, nodes = library(100)
+    facts.to_csv(tmp_path / "facts.csv", index=False)
+    nodes.to_csv(tmp_path / "nodes.csv", index=False)
+    nodes[:1].assign(id="new").to_csv(tmp_path / "more.csv", index=False)
+
+    def kinds(*words):
+        code, out = run("predict", tmp_path / "run", *words, "--json")
+        assert code == 0
+        paths = (path for answer in json.loads(out)["answers"] for path in answer["paths"])
+        return {step.get("derived") for path in paths for step in path["steps"]}
+
+    fit = (
+        "fit",
+        tmp_path / "facts.csv",
+        "--nodes",
+        tmp_path / "nodes.csv",
+        "--out",
+        tmp_path / "run",
+    )
+    assert run(*fit, "--steps", 3)[0] == 0
+    assert "mentions" in kinds("new", "written_by", "--nodes", tmp_path / "more.csv")
+    assert kinds("b1", "genre", "--facts-only") == {None} != kinds("b1", "genre")
+    assert run(*fit, "--steps", 3, "--no-features", "--overwrite")[0] == 0
+    assert kinds("b1", "genre") == {None}

@@ -18,12 +18,12 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import TransE
 
 from tests.devices.stand_in import CPU, DEVICE, check_the_stand_in, operators, waits
-from tests.graphs import family_splits
+from tests.graphs import family_splits, library
 from torch_mhr import MHRWalker, Reasoner, kge, load_kg
 from torch_mhr.data import split_triples
 from torch_mhr.optim import journal
 from torch_mhr.run_folder import CHECKPOINT
-from torch_mhr.transforms import AddEmbeddings, AddPredictedEdges
+from torch_mhr.transforms import AddDerivedEdges, AddEmbeddings, AddPredictedEdges
 
 
 def jobs(graph, folder):
@@ -99,6 +99,20 @@ def jobs(graph, folder):
             AddPredictedEdges(reasoner, 0.0, relations=names[:1], top=2)(own)
             AddEmbeddings(reasoner)(own)
 
+    def features():
+        facts, nodes = library(100)
+        data = load_kg(facts, nodes=nodes)
+        data.x = torch.randn(data.num_nodes, 3)
+        fit(data.clone().to(DEVICE), out=folder / "features")
+        reasoner = Reasoner.load(folder / "features", DEVICE)
+        reasoner.evaluate(), reasoner.evaluate(part="scorer"), reasoner.discover("genre")
+        moved = reasoner.with_graph(nodes=nodes[:1].assign(id="new"))
+        found = moved.predict("new", "genre")[0]
+        moved.explain("new", "genre", found.entity.id).to_html()
+        moved.predict("b1", "genre", facts_only=True)
+        walker = MHRWalker(AddDerivedEdges()(data.to(DEVICE)), hidden_channels=8, num_rollouts=2)
+        walker.loss(*next(iter(walker.loader(batch_size=8))))
+
     uses = {
         "fit": lambda r: r,
         "evaluate": lambda r: [r.evaluate(), r.evaluate("valid"), r.evaluate(part="scorer")],
@@ -128,6 +142,7 @@ def jobs(graph, folder):
     yield "own loop, scorer on the CPU", lambda: own_loop(on_device(), own())
     yield "fit with a scorer on the CPU", lambda: fit(graph, scorer=own(), steps=1).evaluate()
     yield "inductive fit", lambda: fit(graph, inductive=True, steps=1).with_graph(graph).evaluate()
+    yield "features", features
     yield "given negatives", negatives
     yield "unsplit Data", partial(back_into_pyg, unsplit)
     yield "HeteroData", partial(back_into_pyg, typed)

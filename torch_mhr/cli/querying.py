@@ -51,12 +51,17 @@ def evaluate(
         bool, Option("--per-relation", help="Add a table by relation.")
     ] = False,
     beam_size: shared.Beam = None,
+    facts_only: shared.FactsOnly = False,
     graph: shared.Graph = None,
+    nodes: shared.MoreNodes = None,
+    text_model: shared.MovedModel = None,
     device: shared.Device = None,
     as_json: shared.Json = False,
 ) -> None:
     """Report filtered MRR and Hits@1, 3 and 10, for tails, heads and both."""
-    result = open_run(run, device, graph).evaluate(split, part, beam_size)
+    result = open_run(run, device, graph, nodes, text_model).evaluate(
+        split, part, beam_size, facts_only
+    )
     show(result, as_json)
     if per_relation and not as_json:
         print(result.per_relation().to_string(index=False, float_format="{:.3f}".format))
@@ -80,7 +85,10 @@ def predict(
     ] = False,
     threshold: Annotated[float, Option(help="Abstain below this probability.")] = 0.1,
     beam_size: shared.Beam = None,
+    facts_only: shared.FactsOnly = False,
     graph: shared.Graph = None,
+    nodes: shared.MoreNodes = None,
+    text_model: shared.MovedModel = None,
     columns: shared.Columns = None,
     encoding: shared.Encoding = "utf-8",
     device: shared.Device = None,
@@ -90,15 +98,16 @@ def predict(
     """Answer one query, or a file of them, with the paths behind each answer."""
     if (queries is None) == (head is None) or (head is None) != (relation is None):
         raise InputError("give either HEAD and RELATION, or --queries FILE")
-    _check_outputs([csv], run, graph, queries, candidates)
+    _check_outputs([csv], run, graph, nodes, queries, candidates)
     from torch_mhr.data import read_entities, read_queries
     from torch_mhr.explain.results import Prediction, Results
 
     options = {"top": top, "paths": paths, "threshold": threshold, "beam_size": beam_size}
     options |= {"include_known": include_known, "assume_answer": assume_answer}
+    options["facts_only"] = facts_only
     allowed = None if candidates is None else read_entities(candidates, encoding)
     asked = None if queries is None else read_queries(queries, encoding)
-    reasoner = open_run(run, device, graph, columns=columns, encoding=encoding)
+    reasoner = open_run(run, device, graph, nodes, text_model, columns=columns, encoding=encoding)
     if asked is None:
         show(reasoner.predict(head, relation, tail, candidates=allowed, **options), as_json, csv)
         return
@@ -119,21 +128,29 @@ def discover(
     paths: shared.Paths = 3,
     assume_answer: shared.AssumeAnswer = False,
     candidates: shared.Candidates = None,
+    facts_only: shared.FactsOnly = False,
     graph: shared.Graph = None,
+    nodes: shared.MoreNodes = None,
+    text_model: shared.MovedModel = None,
     encoding: shared.Encoding = "utf-8",
     device: shared.Device = None,
     csv: shared.Csv = None,
     as_json: shared.Json = False,
 ) -> None:
     """List a relation's best new pairs across the whole graph."""
-    _check_outputs([csv], run, graph, candidates)
+    _check_outputs([csv], run, graph, nodes, candidates)
     from torch_mhr.data import read_entities
 
     allowed = None if candidates is None else read_entities(candidates, encoding)
-    reasoner = open_run(run, device, graph, encoding=encoding)
+    reasoner = open_run(run, device, graph, nodes, text_model, encoding=encoding)
     show(
         reasoner.discover(
-            relation, top=top, paths=paths, candidates=allowed, assume_answer=assume_answer
+            relation,
+            top=top,
+            paths=paths,
+            candidates=allowed,
+            assume_answer=assume_answer,
+            facts_only=facts_only,
         ),
         as_json,
         csv,
@@ -149,13 +166,18 @@ def explain(
     paths: shared.Paths = 5,
     assume_answer: shared.AssumeAnswer = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also draw it as one page.")] = None,
+    facts_only: shared.FactsOnly = False,
     graph: shared.Graph = None,
+    nodes: shared.MoreNodes = None,
+    text_model: shared.MovedModel = None,
     device: shared.Device = None,
     as_json: shared.Json = False,
 ) -> None:
     """Show the evidence for any triple: predicted, doubted or already known."""
-    _check_outputs([html], run, graph)
-    explanation = open_run(run, device, graph).explain(head, relation, tail, paths, assume_answer)
+    _check_outputs([html], run, graph, nodes)
+    explanation = open_run(run, device, graph, nodes, text_model).explain(
+        head, relation, tail, paths, assume_answer, facts_only
+    )
     if html is not None:
         explanation.to_html(html)
     show(explanation, as_json)
@@ -169,19 +191,24 @@ def score(
     ],
     paths: shared.Paths = 1,
     assume_answer: shared.AssumeAnswer = False,
+    facts_only: shared.FactsOnly = False,
     graph: shared.Graph = None,
+    nodes: shared.MoreNodes = None,
+    text_model: shared.MovedModel = None,
     encoding: shared.Encoding = "utf-8",
     device: shared.Device = None,
     csv: shared.Csv = None,
     as_json: shared.Json = False,
 ) -> None:
     """Check a file of triples."""
-    _check_outputs([csv], run, graph, triples)
+    _check_outputs([csv], run, graph, nodes, triples)
     from torch_mhr.data import read_queries
 
     rows = read_queries(triples, encoding)
     show(
-        open_run(run, device, graph, encoding=encoding).score(rows, paths, assume_answer),
+        open_run(run, device, graph, nodes, text_model, encoding=encoding).score(
+            rows, paths, assume_answer, facts_only
+        ),
         as_json,
         csv,
     )
@@ -195,13 +222,14 @@ def rules(
     anyburl: Annotated[
         Path | None, Option(metavar="FILE", help="Also write them in AnyBURL's syntax.")
     ] = None,
+    facts_only: shared.FactsOnly = False,
     device: shared.Device = None,
     csv: shared.Csv = None,
     as_json: shared.Json = False,
 ) -> None:
     """List the relation patterns that the walker relies on, with support and confidence."""
     _check_outputs([anyburl, csv], run)
-    found = open_run(run, device).rules(relation, top)
+    found = open_run(run, device).rules(relation, top, facts_only)
     if anyburl is not None:
         found.to_anyburl(anyburl)
     show(found, as_json, csv)

@@ -53,8 +53,19 @@ Columns = Annotated[
 ]
 Names = Annotated[Path | None, Option(metavar="FILE", help="Ids and their display names.")]
 Nodes = Annotated[
-    Path | None, Option(metavar="FILE", help="A node table, with a header: id, name, type.")
+    Path | None,
+    Option(metavar="FILE", help="A node table: id, name, type, description, attributes."),
 ]
+MoreNodes = Annotated[
+    Path | None, Option(metavar="FILE", help="A node table, whose new rows are new entities.")
+]
+MovedModel = Annotated[
+    str | None,
+    Option(
+        metavar="NAME_OR_FOLDER", help="The run's text model, if --nodes needs it and it moved."
+    ),
+]
+FactsOnly = Annotated[bool, Option("--facts-only", help="Leave derived steps out of paths.")]
 Encoding = Annotated[str, Option(help="The encoding of text files.")]
 Separator = Annotated[str | None, Option(help="The character between columns.")]
 Header = Annotated[bool | None, Option("--header/--no-header", help="Whether files have a header.")]
@@ -62,12 +73,22 @@ Root = Annotated[Path | None, Option(metavar="FOLDER", help="Where named dataset
 Split = Annotated[str | None, Option(metavar="FILE", help="Replaces this split of DATA.")]
 
 
-def open_run(run: Path, device: str | None, graph: str | None = None, **reading: Any) -> "Reasoner":
+def open_run(
+    run: Path,
+    device: str | None,
+    graph: str | None = None,
+    nodes: Path | None = None,
+    text_model: str | None = None,
+    **reading: Any,
+) -> "Reasoner":
     from torch_mhr import Reasoner, load_kg
 
     reasoner = Reasoner.load(run, device)
     gc.freeze()  # or each full collection, the one at exit too, walks all of torch's objects
-    return reasoner if graph is None else reasoner.with_graph(load_kg(graph, **reading))
+    if graph is None and nodes is None:
+        return reasoner
+    data = None if graph is None else load_kg(graph, **reading)
+    return reasoner.with_graph(data, nodes, text_model, reading.get("encoding", "utf-8"))
 
 
 def show(result: Any, as_json: bool, csv: Path | None = None) -> None:

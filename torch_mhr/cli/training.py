@@ -62,6 +62,16 @@ def fit(
     inductive: Annotated[
         bool, Option("--inductive", help="Use no entity embeddings, to walk new graphs.")
     ] = False,
+    text_model: Annotated[
+        str | None,
+        Option(metavar="NAME_OR_FOLDER", help="A sentence-transformers model for the texts."),
+    ] = None,
+    no_features: Annotated[
+        bool, Option("--no-features", help="Ignore descriptions, attributes and literals.")
+    ] = False,
+    split_by: Annotated[
+        str | None, Option(help="triple (the default), or entity: what made splits hold out.")
+    ] = None,
     relation: Annotated[
         list[str] | None, Option(metavar="NAME", help="Learn this relation alone. Repeatable.")
     ] = None,
@@ -96,7 +106,8 @@ def fit(
 
     settings: dict[str, Any] = {
         **{"method": method, "minutes": minutes, "steps": steps, "seed": seed, "preset": preset},
-        **{"scorer": scorer, "inductive": inductive or None},
+        **{"scorer": scorer, "inductive": inductive or None, "split_by": split_by},
+        **{"text_model": text_model, "no_features": no_features or None},
         **{"relations": relation or None, "exclude_relations": exclude_relation or None},
     }
     extra = dict(map(_setting, set_ or ()))

@@ -27,7 +27,7 @@ class Explanation(Fact):
     rules: list[Rule] = field(default_factory=list)
     """The rule of each of `paths`."""
     credit: dict[str, float] = field(default_factory=dict)
-    """What "paths", "embeddings" and "counts" add to the score, against an average candidate."""
+    """What "paths", "embeddings", "counts" and any "features" add to an average one's score."""
     max_hops: int = 0
     assume_answer: bool = False
     source: Data | HeteroData | None = field(default=None, compare=False)
@@ -57,12 +57,15 @@ class Explanation(Fact):
             lines.append(f"Its score against an average candidate's: {parts}.")
         elif self.credit:
             lines.append("All of its score comes from paths.")
+        if any(step.derived for path in self.paths for step in path.steps):
+            lines.append("A step marked ~ is no fact: it is derived from the entities' features.")
         return lines
 
     def __str__(self) -> str:
         lines = [self.title, *(f"  {remark}" for remark in self.remarks())]
         for number, (path, rule) in enumerate(zip(self.paths, self.rules, strict=True), 1):
-            lines += [f"{number:3}. {path}", f"       its rule {rule.record()}"]
+            lines.append(f"{number:3}. {path}")
+            lines += [f"       {text}" for text in (*path.quotes(), f"its rule {rule.record()}")]
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
@@ -103,7 +106,8 @@ class Explanation(Fact):
     def to_pyg(self, data: Data | HeteroData | None = None) -> PyGExplanation | HeteroExplanation:
         """A PyG `Explanation` whose `edge_mask` indexes `data.edge_index`.
 
-        An edge's weight is the probability of its best path, relative to the best of all.
+        An edge's weight is the probability of its best path, relative to the best of all. A
+        derived step has no edge there.
 
         Args:
             data: Your graph, with its edges in any order. By default the one that was passed to
@@ -118,7 +122,7 @@ class Explanation(Fact):
         paths = sorted(self.paths, key=lambda path: path.log_prob)
         for path in paths:
             share = max(math.exp(path.log_prob - paths[-1].log_prob), 1e-6)
-            weights |= dict.fromkeys(path.steps, share)
+            weights |= dict.fromkeys((step for step in path.steps if not step.derived), share)
         if isinstance(data, Data):
             own = torch.tensor(source_relations(graph, data)[0], device=data.edge_type.device)
             kinds = torch.full((int(data.edge_type.max().maximum(own.max())) + 1,), -1).to(own)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from torch_mhr.data import Vocabulary
+from torch_mhr.derived.derivation import Derivation
 from torch_mhr.explain.results import Entity, Path, Relation, Step
+from torch_mhr.graph.derived import VALUE_TYPE
 from torch_mhr.search import Candidates, Paths
 from torch_mhr.segments import Segments, pick, segment_topk
 
@@ -109,27 +111,45 @@ def best_paths(
 class Namer:
     """Makes named entities, relations and paths, for a walker of `num_relations` relations."""
 
-    def __init__(self, vocabulary: Vocabulary, num_relations: int) -> None:
-        self.vocabulary, self.num_relations = vocabulary, num_relations
+    def __init__(
+        self, vocabulary: Vocabulary, num_relations: int, derivation: Derivation | None = None
+    ) -> None:
+        self.vocabulary, self.num_relations, self.derivation = vocabulary, num_relations, derivation
         numbers = range(vocabulary.num_relations)
         labels = short_labels([vocabulary.relation_label(number) for number in numbers])
         self.relations = [Relation(n, vocabulary.relation_id(n), labels[n]) for n in numbers]
-        self.entity = cache(self._entity)
+        self._walked = list(self.relations)
+        if derivation is not None:
+            own = enumerate(derivation.relations, first := derivation.given.num_relations)
+            self._walked[first:] = (Relation(n, name, name, kind) for n, (kind, name) in own)
+        self.entity, self._derived_step = cache(self._entity), lru_cache(2**16)(self._derived)
 
     def _entity(self, number: int) -> Entity:
         names = self.vocabulary
+        if self.derivation is not None and number >= names.num_entities:
+            value = self.derivation.values[number - names.num_entities][1]
+            return Entity(number, value, value, names.type_names and VALUE_TYPE or None)
         return Entity(
             number, names.entity_id(number), names.entity_label(number), names.entity_type(number)
         )
 
     def directed(self, rel: int) -> tuple[Relation, bool]:
-        return self.relations[rel % self.num_relations], rel >= self.num_relations
+        return self._walked[rel % self.num_relations], rel >= self.num_relations
+
+    def _derived(self, step: Step) -> Step:
+        """A reader needs its kind, not which of the kind's relations the walker took."""
+        assert self.derivation is not None
+        relation, kind = step.relation, step.relation.derived
+        words = self.derivation.quote(step.head.number, relation.number, step.tail.number)
+        name = relation.label if kind == "attribute" else kind or ""
+        return step._replace(relation=relation._replace(id=name, label=name), words=words)
 
     def path(self, path: IdPath) -> Path:
         entities, steps = list(map(self.entity, path.nodes)), []
         for start, rel, end in zip(entities, path.rels, entities[1:], strict=False):
             relation, inverse = self.directed(rel)
-            steps.append(
+            step = (
                 Step(end, relation, start, True) if inverse else Step(start, relation, end, False)
             )
+            steps.append(step if relation.derived is None else self._derived_step(step))
         return Path(tuple(steps), path.log_prob)

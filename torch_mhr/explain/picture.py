@@ -18,6 +18,7 @@ class Box(NamedTuple):
     lines: list[str]
     title: str
     end: bool
+    value: bool = False  # of an attribute
 
     @property
     def width(self) -> int:
@@ -36,6 +37,8 @@ class Line(NamedTuple):
     title: str
     backwards: bool
     kind: str
+    derived: str | None = None
+    quote: tuple[str, ...] = ()
 
 
 class Drawing(NamedTuple):
@@ -72,17 +75,23 @@ def lay_out(head: Entity, relation: Relation, tail: Entity, paths: list[Path]) -
         corners += [(end - 10, end_y), (end, end_y)]
         points = " ".join(f"{x:.0f},{y:.0f}" for x, y in corners)
         text = _wrapped(label.label, max(int((end - start - 2 * bend) / 6), 15))
-        return Line(points, (start + end) / 2, y, text, printable(label.id), backwards, kind)
+        return Line(
+            points, (start + end) / 2, y, text, printable(label.id), backwards, kind, label.derived
+        )
 
     first, last = box(head, left, middle, True), box(tail, left + span, middle, True)
     boxes, lines = [first, last], [line(first, last, top, relation, False, "claim")]
     for number, path in enumerate(paths, 1):
         y, steps = top + number * _ROW, path.steps
         inner = [box(s.end, left + span * n / len(steps), y) for n, s in enumerate(steps[:-1], 1)]
+        for at, step in enumerate(steps[:-1]):
+            inner[at] = inner[at]._replace(value=step.derived == "attribute" and not step.inverse)
         chain, kind = [first, *inner, last], "best" if number == 1 else "other"
         boxes += inner
         for step, a, b in zip(steps, chain, chain[1:], strict=False):
-            lines.append(line(a, b, y, step.relation, step.inverse, kind))
+            own = line(a, b, y, step.relation, step.inverse, "derived" if step.derived else kind)
+            quote = _wrapped(f"“{step.words}”", int(b.x - a.x - _BOX_WIDTH - 20) // 6)
+            lines.append(own._replace(quote=tuple(quote)) if step.words else own)
     return Drawing(int(span + 2 * left), top + _ROW * len(paths) + 44, boxes, lines)
 
 

@@ -35,23 +35,35 @@ class Entity(NamedTuple):
 
 
 class Relation(NamedTuple):
-    """A relation: its position in the graph, the user's id and a short name."""
+    """A relation: its position in the graph, the user's id and a short name.
+
+    One that no file states is `derived`: "mentions", "similar" or "attribute".
+    """
 
     number: int
     id: Id
     label: str
+    derived: str | None = None
 
     def __str__(self) -> str:
         return printable(self.label)
 
 
 class Step(NamedTuple):
-    """One fact as the user's data has it; `inverse` if it was walked from tail to head."""
+    """One fact as the user's data has it; `inverse` if it was walked from tail to head.
+
+    Or a derived edge, with the `words` that it was derived from, if there are any.
+    """
 
     head: Entity
     relation: Relation
     tail: Entity
     inverse: bool
+    words: str | None = None
+
+    @property
+    def derived(self) -> str | None:
+        return self.relation.derived
 
     @property
     def start(self) -> Entity:
@@ -67,11 +79,16 @@ class Step(NamedTuple):
             "relation": self.relation.id,
             **self.tail.to_json("tail"),
             "inverse": self.inverse,
+            **({} if self.derived is None else {"derived": self.derived}),
+            **({} if self.words is None else {"words": self.words}),
         }
 
 
 def arrow(relation: Relation, inverse: bool) -> str:
-    return f"<-[{relation}]-" if inverse else f"-[{relation}]->"
+    if relation.derived == "similar":
+        return f"~[{relation}]~"
+    line = "~" if relation.derived else "-"
+    return f"<{line}[{relation}]{line}" if inverse else f"{line}[{relation}]{line}>"
 
 
 class Path(NamedTuple):
@@ -83,6 +100,19 @@ class Path(NamedTuple):
     def __str__(self) -> str:
         hops = (f"{arrow(step.relation, step.inverse)} {step.end}" for step in self.steps)
         return " ".join([str(self.steps[0].start), *hops])
+
+    def quotes(self) -> list[str]:
+        """The words behind each derived step that has any."""
+        forms = {
+            "mentions": "{0.head}: “{1}”",
+            "similar": "{0.head} and {0.tail} share “{1}”",
+            "attribute": "{0.head} has the {0.relation} {1}",
+        }
+        return [
+            forms[s.derived].format(s, printable(s.words))
+            for s in self.steps
+            if s.derived and s.words
+        ]
 
     def to_json(self) -> dict[str, Any]:
         return {"steps": [step.to_json() for step in self.steps], "log_prob": self.log_prob}

@@ -62,7 +62,14 @@ class Rule(Result):
         """Plain lists and dicts, as the command line prints them."""
         return {
             "relation": self.relation.id,
-            "body": [{"relation": hop.id, "inverse": inverse} for hop, inverse in self.body],
+            "body": [
+                {
+                    "relation": hop.id,
+                    "inverse": inverse,
+                    **({"derived": hop.derived} if hop.derived else {}),
+                }
+                for hop, inverse in self.body
+            ],
             "support": self.support,
             "confidence": self.confidence,
             **({"estimated": True} if self.estimated else {}),
@@ -92,9 +99,10 @@ class Rules(Results[Rule]):
     """A list of rules."""
 
     def to_anyburl(self, path: str | PathLike[str]) -> None:
-        """Writes the rules in AnyBURL's syntax."""
+        """Writes the rules in AnyBURL's syntax, but none with a derived step: no file has those."""
+        stated = (rule for rule in self if not any(hop.derived for hop, _ in rule.body))
         with output(path) as scratch:
-            scratch.write_text("".join(f"{rule.anyburl()}\n" for rule in self), encoding="utf-8")
+            scratch.write_text("".join(f"{rule.anyburl()}\n" for rule in stated), encoding="utf-8")
 
 
 def count_rule(graph: Graph, relation: int, body: tuple[int, ...]) -> tuple[int, int, bool]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from torch_mhr.graph.index import TripleSet, invert, with_inverses
+from torch_mhr.graph.index import Sizes, TripleSet, invert, with_inverses
 from torch_mhr.segments import (
     Segments,
     arange_like,
@@ -47,6 +47,8 @@ class Graph(TripleSet):
         exclude: Relations that are known as facts but never walked.
         no_answer: Adds one more entity, `sink`, as every entity's second action.
         node_type: Each entity's type, [num_nodes].
+        given: How many of the entities and relations are the user's. The further relations are
+            derived from features, and the further entities are attribute values.
     """
 
     def __init__(
@@ -58,10 +60,12 @@ class Graph(TripleSet):
         exclude: Sequence[int] = (),
         no_answer: bool = False,
         node_type: Tensor | None = None,
+        given: Sizes | None = None,
     ) -> None:
         super().__init__(triples, num_nodes + no_answer, num_relations)
         self.triples, self.node_type = triples, node_type
         self._arguments = num_nodes, num_relations, max_actions, exclude, no_answer
+        self.given = given or Sizes(num_nodes, num_relations)
         self.stop = 2 * num_relations
         self.sink = num_nodes if no_answer else None
         self.hidden: Hidden | None = None
@@ -86,6 +90,11 @@ class Graph(TripleSet):
         self.walkable = ~torch.isin(
             arange_like(groups) % num_relations, rel.new_tensor(list(exclude))
         )
+        self.derived = arange_like(groups) % num_relations >= self.given.num_relations
+        self.bare: Any = None  # with derived relations, a mask of the entities that have no facts
+        if self.given.num_relations < num_relations:
+            self.bare = ~marked(source[~pick(self.derived, rel)], nodes)
+            self.bare[self.given.num_nodes :] = False
         if node_type is not None:
             self.num_types = int(node_type.max()) + 1
             self.signatures = self._signature(source, rel, dest).unique()
@@ -134,7 +143,24 @@ class Graph(TripleSet):
 
     def with_triples(self, triples: Tensor) -> "Graph":
         """The same entities, relations and limits, with other edges."""
-        return Graph(triples, *self._arguments, self.node_type)
+        return Graph(triples, *self._arguments, self.node_type, self.given)
+
+    def facts(self) -> "Graph":
+        """The same view without the derived edges."""
+        if self.bare is None:
+            return self
+        if "facts" not in self.memo:
+            stated = self.triples[1] < self.given.num_relations
+            with torch.inference_mode(False):  # training may use it later
+                self.memo["facts"] = (
+                    None if stated.all() else self.with_triples(self.triples[:, stated])
+                )
+        view = copy.copy(self.memo["facts"] or self)
+        view.hidden = self.hidden
+        return view
+
+    def either_bare(self, head: Tensor, tail: Tensor) -> Tensor:
+        return pick(self.bare, head) | pick(self.bare, tail)
 
     def adding(self, triples: Tensor) -> "Graph":
         """A graph that also has `triples`, [3, n]."""
@@ -147,7 +173,7 @@ class Graph(TripleSet):
 
         Args:
             twins: Sorted keys q · 2R + r: relation r restates q.
-            wholly: The queries for which every edge between the two ends is hidden.
+            wholly: The queries for which every fact between the two ends is hidden.
             alone: The queries whose twins stay.
         """
         segments, link = self.between(head, tail)
@@ -158,7 +184,7 @@ class Graph(TripleSet):
 
         loop = segments.spread(head == tail)
         hide = restates(link) | (loop & restates(invert(link, self.num_relations)))
-        hide |= segments.spread(wholly)
+        hide |= segments.spread(wholly) & ~pick(self.derived, link)
         cut = torch.bincount(segments.row[~hide], minlength=len(head)) == 0
         view = copy.copy(self)
         view.hidden = Hidden(head, tail, (segments.row * self.stop + link)[hide], cut)
@@ -301,8 +327,8 @@ class Graph(TripleSet):
         its own answer only if the relation has such loops.
         """
         keep = node != pick(head.masked_fill(pick(self.reflexive, rel), -1), query)
-        if self.sink is not None:
-            keep &= node != self.sink
+        if self.given.num_nodes < self.num_nodes:
+            keep &= node < self.given.num_nodes
         index = where(keep.index_fill_(0, self.stated(head, rel, query, node), False))
         if self.node_type is None:
             return index
@@ -311,7 +337,10 @@ class Graph(TripleSet):
         return index[find(self.signatures, kinds, size)]
 
     def to_pyg(self) -> tuple[Tensor, Tensor]:
-        """`edge_index` and `edge_type` of the walkable edges, less all that any query hides."""
+        """`edge_index` and `edge_type` of the walkable facts, less all that any query hides.
+
+        Inverses are at r + R for the user's R relations.
+        """
         keys = self.keys
         if self.hidden is not None:
             query, link = self.hidden.keys // self.stop, self.hidden.keys % self.stop
@@ -319,6 +348,7 @@ class Graph(TripleSet):
             gone = self._key(*with_inverses(gone, self.num_relations))
             keep = torch.ones_like(keys, dtype=torch.bool)
             keys = keys[keep.index_fill_(0, torch.searchsorted(keys, gone), False)]
-        keys = keys[pick(self.walkable, keys // self.num_nodes % self.stop)]
+        keys = keys[pick(self.walkable & ~self.derived, keys // self.num_nodes % self.stop)]
         group, dest = keys // self.num_nodes, keys % self.num_nodes
-        return torch.stack([group // self.stop, dest]), group % self.stop
+        rel, derived = group % self.stop, self.num_relations - self.given.num_relations
+        return torch.stack([group // self.stop, dest]), rel - derived * (rel >= self.num_relations)

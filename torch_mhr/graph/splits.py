@@ -8,16 +8,21 @@ import torch
 from torch_geometric.data import Data
 
 from torch_mhr.errors import InputError
-from torch_mhr.graph.triples import has_splits, split_triples
+from torch_mhr.graph.derived import is_derived
+from torch_mhr.graph.features import has_features
+from torch_mhr.graph.triples import all_triples, has_splits
 from torch_mhr.graph.twins import directed_pairs, find_twins
 
 HELD_OUT_SHARE = 0.1
+HELD_OUT_ENTITIES = 0.05
 MAX_HELD_OUT = 20_000
 # More triples are drawn than needed, since some go back to keep the graph in one piece.
 OVERDRAW = 1.5
 
 
-def ensure_splits(data: Data, seed: int = 0, relations: Sequence[int] | None = None) -> Data:
+def ensure_splits(
+    data: Data, seed: int = 0, relations: Sequence[int] | None = None, by: str = "triple"
+) -> Data:
     """A shallow copy of ``data`` with three split masks and ``fact_mask``, each ``[num_edges]``.
 
     Without splits, validation and test each take about a tenth of the triples, up to 20,000.
@@ -30,7 +35,11 @@ def ensure_splits(data: Data, seed: int = 0, relations: Sequence[int] | None = N
         data: A graph from :func:`load_kg`.
         seed: Decides which triples are held out.
         relations: Hold out only triples of these relation ids, and their twins.
+        by: With ``"entity"``, each split takes every triple of a twentieth of the entities, which
+            then have no edges in training. If some have features, only those are taken.
     """
+    if by not in ("triple", "entity"):
+        raise InputError(f"by must be 'triple' or 'entity', not {by!r}")
     wanted = _wanted(data, relations)
     out = copy.copy(data)
     missing = ["val_mask"]
@@ -39,15 +48,20 @@ def ensure_splits(data: Data, seed: int = 0, relations: Sequence[int] | None = N
         out.train_mask = torch.ones_like(wanted)
         out.val_mask, out.test_mask = torch.zeros_like(wanted), torch.zeros_like(wanted)
     if "fact_mask" not in out:
-        out.fact_mask = out.train_mask.clone()
+        out.fact_mask = out.train_mask & ~is_derived(data)
     if (out.val_mask & wanted).any():
         return out
 
-    edges = out.train_mask.nonzero().squeeze(1)
-    triples = split_triples(out, "train").cpu().numpy()
+    edges = (out.train_mask & ~is_derived(data)).nonzero().squeeze(1)
+    triples = all_triples(out)[:, edges].cpu().numpy()
     asked = wanted[edges].cpu().numpy()
     size = min(MAX_HELD_OUT, round(HELD_OUT_SHARE * int(asked.sum())))
-    parts = hold_out(triples, asked, size, len(missing), seed)
+    if by == "triple":
+        parts = hold_out(triples, asked, size, len(missing), seed)
+    else:
+        parts = _whole_entities(
+            triples, asked, size, len(missing), seed, has_features(data).numpy()
+        )
     for key, part in zip(missing, parts, strict=True):
         held = edges[torch.from_numpy(part).to(edges.device)]
         out[key] = out[key].index_fill(0, held, True)
@@ -100,6 +114,28 @@ def hold_out(
     before = before[np.searchsorted(ticket[drawn], ticket[drawn])]
     size = min(size, -(-int(wanted[drawn].sum()) // parts))
     return [drawn[before // max(size, 1) == part] for part in range(parts)]
+
+
+def _whole_entities(
+    triples: np.ndarray, wanted: np.ndarray, size: int, parts: int, seed: int, featured: np.ndarray
+) -> list[np.ndarray]:
+    """As `hold_out`, but a set has every triple of some entities, and `size` is its most."""
+    ends = triples[[0, 2]]
+    degree = np.bincount(ends[:, wanted].ravel(), minlength=ends.max() + 1)
+    eligible = (degree > 0) & (featured[: len(degree)] | ~featured.any())
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(eligible))
+    count = round(HELD_OUT_ENTITIES * len(order))
+    order = order[degree[order] <= size / 4]  # one hub would be the whole split
+    part = np.full(len(degree), -1)
+    for number in range(parts):
+        own = order[number * count : (number + 1) * count]
+        part[own[degree[own].cumsum() <= 1.5 * size]] = number
+    last = part[ends].max(0)
+    # A relation must stay in training, and so must the entities that would take all of it along.
+    lost = ~np.isin(triples[1], triples[1, last < 0])
+    part[ends[:, lost]] = -1
+    last = part[ends].max(0)
+    return [np.flatnonzero(last == number) for number in range(parts)]
 
 
 def _last_uses(ids: np.ndarray, drawn: np.ndarray) -> np.ndarray:

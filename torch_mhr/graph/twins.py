@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from torch_mhr.graph.derived import given_sizes
 from torch_mhr.graph.triples import split_triples
 
 SAMPLE_PER_RELATION = 400
@@ -39,6 +40,7 @@ def hidden_twins(data: Data) -> Tensor:
         ``r``: when training on ``(h, q, t)``, also hide ``(h, r, t)``. Closed under inversion.
     """
     train, valid = (split_triples(data, split).cpu().numpy() for split in ("train", "val"))
+    train = train[:, train[1] < given_sizes(data).num_relations]
     twins = find_twins(train)
     if valid.size and len(twins):
         twins = twins[_lacking(twins, valid, train)]

@@ -22,6 +22,7 @@ from torch_mhr.segments import pick, spaced
 from torch_mhr.settings import SCORERS, ScorerSettings, check_choice, check_number
 
 _LEARNING_RATE = {"complex": 0.1, "distmult": 0.1, "conve": 0.006, "transe": 0.01, "rotate": 0.01}
+_LEARNING_RATE["features"] = 0.007
 # Distances span a narrow range, so the softmax over them needs a low temperature.
 _SHARPNESS = {"transe": 12.0, "rotate": 3.0}
 
@@ -77,7 +78,9 @@ class Pretraining:
     def steps_for(self, epochs: float) -> int:
         return math.ceil(epochs * self.examples.size(1) / self.settings.batch_size)
 
-    def new_model(self) -> VectorModel:
+    def new_model(self, start: Any = None) -> VectorModel:
+        if start is not None:
+            return copy.deepcopy(start).requires_grad_()
         (num_nodes, num_relations), device = self.sizes, self.examples.device
         sparse = self.sampled and sparse_gradients_work(device)
         options: dict[str, Any] = {"p_norm": 2.0} if self.name == "transe" else {}
@@ -90,6 +93,10 @@ class Pretraining:
                 if isinstance(model, Bilinear):
                     torch.nn.init.normal_(module.weight, std=1e-3)
         return model.to(device)
+
+    def optimizer(self, model: Any, scale: float) -> MixedOptimizer:
+        rule: Any = "adagrad" if isinstance(model, Bilinear) else "adam"
+        return MixedOptimizer(model.parameters(), self.settings.lr * scale, rule)
 
     def loss(self, model: VectorModel, index: Tensor) -> Tensor:
         head, rel, tail = self.examples[:, index.to(self.examples.device)]
@@ -123,19 +130,18 @@ class Pretraining:
     ) -> tuple[VectorModel, float | None]:
         """The trained model and its validation MRR. Given `start`, trains a copy of that on."""
         with seeded(self.examples.device, seed, "scorer"):
-            model = self.new_model() if start is None else copy.deepcopy(start).requires_grad_()
+            model = self.new_model(start)
 
         def validate() -> float:
             answer = Scorer(model, *self.sizes, copy=False).answer
             return summarize(filtered_ranks(answer, self.val, self.known))["mrr"]
 
         # A fresh optimiser's first steps would undo much of what `start` has learned.
-        lr = self.settings.lr * (1 if start is None else 0.2)
-        rule: Any = "adagrad" if isinstance(model, Bilinear) else "adam"
+        optimizer = self.optimizer(model, 1 if start is None else 0.2)
         score = train(
             stage,
             model,
-            MixedOptimizer(model.parameters(), lr, rule),
+            optimizer,
             lambda index: self.loss(model, index),
             examples=self.examples.size(1),
             batch_size=self.settings.batch_size,

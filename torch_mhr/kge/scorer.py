@@ -28,25 +28,31 @@ class Scorer(nn.Module):
         model: The model. It is copied and frozen, unless `copy` is false.
         num_nodes: N, the graph's number of entities.
         num_relations: R. A model of 2R relations is taken to know their inverses.
+        known: What the model must know, if that is less: the rest is derived, or has no facts.
     """
 
     calibration: Tensor
 
     def __init__(
-        self, model: KGEModel, num_nodes: int, num_relations: int, copy: bool = True
+        self,
+        model: KGEModel,
+        num_nodes: int,
+        num_relations: int,
+        copy: bool = True,
+        known: tuple[int, int] | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(model, KGEModel):
             raise InputError(f"scorer must be a PyG KGEModel, not {type(model).__name__}")
-        doubled = getattr(model, "inverse_relations", False)
-        doubled = doubled or model.num_relations == 2 * num_relations
+        nodes, relations = self.known = known or (num_nodes, num_relations)
+        doubled = getattr(model, "inverse_relations", False) or model.num_relations == 2 * relations
         self.offset = model.num_relations // 2 if doubled else 0
-        known = self.offset or model.num_relations
-        if model.num_nodes < num_nodes or known < num_relations:
+        if model.num_nodes < nodes or (self.offset or model.num_relations) < relations:
             raise InputError(
-                f"scorer knows {model.num_nodes} entities and {known} relations, "
-                f"but the graph has {num_nodes} and {num_relations}"
+                f"scorer knows {model.num_nodes} entities and {self.offset or model.num_relations} "
+                f"relations, but the graph has {nodes} and {relations}"
             )
+        self.inductive = getattr(model, "inductive", False)
         self.model = private_copy(model).eval().requires_grad_(False) if copy else model
         self.num_nodes, self.num_relations = num_nodes, num_relations
         device = model.node_emb.weight.device
@@ -58,7 +64,9 @@ class Scorer(nn.Module):
         device = self.calibration.device
         if self._table is None or self._table[0].device != device:
             nodes = getattr(self.model, "nodes", self.model.node_emb)
-            table = nodes(torch.arange(self.num_nodes, device=device)).detach()
+            size = min(self.num_nodes, self.model.num_nodes)
+            table = nodes(torch.arange(size, device=device)).detach()
+            table = nn.functional.pad(table, (0, 0, 0, self.num_nodes - size))
             self._table = table, table.norm(dim=1).clamp(min=1e-12)
         return self._table
 
@@ -70,7 +78,7 @@ class Scorer(nn.Module):
         if backwards and self.offset:
             rel = invert(rel, self.num_relations)
         inverse = rel >= self.num_relations
-        rel = rel % self.num_relations + inverse * self.offset
+        rel = (rel % self.num_relations).clamp(max=self.known[1] - 1) + inverse * self.offset
         return rel, torch.full_like(inverse, backwards) if self.offset else inverse
 
     def _query(self, head: Tensor, rel: Tensor, swapped: Tensor) -> Tensor | None:
@@ -94,6 +102,7 @@ class Scorer(nn.Module):
             return self.model.compare_pairs(query, self.table(), segments, tail)
         head, rel, swapped = (segments.spread(value) for value in (head, rel, swapped))
         triples = torch.stack([head.where(~swapped, tail), rel, tail.where(~swapped, head)])
+        triples[::2].clamp_(max=self.model.num_nodes - 1)
         return torch.cat([self.model(*part) for part in triples.split(16384, dim=1)])
 
     @torch.no_grad()

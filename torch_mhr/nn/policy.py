@@ -121,7 +121,7 @@ class Policy(nn.Module):
         """[graph.num_nodes, width]. An encoder of one's own is given no hidden edge."""
         if isinstance(self.encoder, EntityEncoder):
             return self.encoder(graph)
-        table, size = self.encoder(*graph.to_pyg()), graph.sink or graph.num_nodes
+        table, size = self.encoder(*graph.to_pyg()), graph.given.num_nodes
         # A fit leaves out the entities that come after all those of its training split.
         check_shape(
             "encoder", table[:size] if isinstance(table, Tensor) else table, size, self.width

@@ -104,6 +104,7 @@ def train(
     fresh |= {"due": _FIRST_CHECK, "level": -1, "stale": 0, "cooling": None, "best step": 0}
     state = journal.notes.setdefault(stage, fresh)
     state["done"] = state.get("done") or journal.stopped
+    rates = [group["lr"] for group in optimizer.param_groups]
     device = next(model.parameters()).device
     best = _restore(stage, model, optimizer, journal)
     task: nn.Module = _Task(model, loss)
@@ -111,7 +112,7 @@ def train(
         stepped = {param for group in optimizer.param_groups for param in group["params"]}
         idle = any(param.requires_grad and param not in stepped for param in model.parameters())
         task = DistributedDataParallel(task, broadcast_buffers=False, find_unused_parameters=idle)
-    base_lr, batch_size = optimizer.defaults["lr"], min(batch_size, examples)
+    batch_size = min(batch_size, examples)
     batches = max(examples // (batch_size * world_size()), 1)
 
     @lru_cache(maxsize=1)
@@ -159,8 +160,8 @@ def train(
             _reseed(device, seed, stage, state["step"], rank())
             epoch, number = divmod(state["step"], batches)
             start = (number * world_size() + rank()) * batch_size % examples
-            for group in optimizer.param_groups:
-                group["lr"] = base_lr * min(1.0, max(2 * (1 - fraction), 0.02))
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * min(1.0, max(2 * (1 - fraction), 0.02))
             optimizer.zero_grad()
             value = task(order(epoch)[start : start + batch_size])
             if not value.isfinite():

@@ -16,6 +16,7 @@ from torch_mhr.ranking.votes import most_popular
 from torch_mhr.search import Candidates
 from torch_mhr.search.routes import hops_to
 from torch_mhr.segments import (
+    Segments,
     arange_like,
     locate,
     pick,
@@ -50,6 +51,7 @@ class Answers:
     inputs: Any = None  # their features
     listed: Any = None  # and their scores
     context: Any = None  # what the calibrators see of each query, once they are asked
+    newcomers: Any = None  # and whether the calibrators for an entity with no edges answer it
 
     def top(self, k: int, among: Tensor | None = None) -> Tensor:
         """The positions of each query's best k answers, optionally among those in a mask."""
@@ -70,10 +72,20 @@ def focus_on(among: Tensor | None) -> Focus | None:
 
 
 class Answerer:
-    """Answers queries by id with a frozen walker and, if there is one, a ranker."""
+    """Answers queries by id with a frozen walker and, if there is one, a ranker.
 
-    def __init__(self, walker: MHRWalker, ranker: Ranker | None = None) -> None:
+    Args:
+        judged: Held-out triples. An entity with no facts is then an answer only if they name it:
+            of another, they cannot say whether it is right.
+    """
+
+    def __init__(
+        self, walker: MHRWalker, ranker: Ranker | None = None, judged: Tensor | None = None
+    ) -> None:
         self.walker, self.graph, self.ranker = walker, walker.graph, ranker
+        self.left_out = None
+        if judged is not None and self.graph.bare is not None:
+            self.left_out = self.graph.bare.index_fill(0, judged[::2].flatten(), False)
         self.longest = 0 if ranker is None else int(ranker.longest)
         self.max_hops = max(self.longest, walker.settings.max_hops)
 
@@ -102,10 +114,42 @@ class Answerer:
         """The same, for `torch_mhr.evaluation`."""
         return map(Answers.scores, self(head, rel, focus=focus_on(among), **options))
 
+    def by_scorers(
+        self, head: Tensor, rel: Tensor, among: Tensor | None = None, share: Any = None
+    ) -> Iterator[Scores]:
+        """For `torch_mhr.evaluation`: the scorer alone, or with a `share` of feature scorer."""
+        scorer, ranker = self.walker.scorer, self.ranker
+        if ranker is None or ranker.feature_scores is None:
+            assert scorer is not None
+            yield from scorer.answer(head, rel, among)
+            return
+        reader, share = (
+            ranker.feature_scores.scorer,
+            ranker.feature_share if share is None else share,
+        )
+        bare = self.graph.bare[: reader.num_nodes]
+        for part, score, query, node in reader.answer(head, rel, among):
+            score, asked = reader.calibration[0] * score, (head[part], rel[part])
+            if scorer is not None and query is not None and node is not None:
+                own = scorer.pairs(*asked, Segments.from_rows(query, len(asked[0])), node)
+                blind = bare[asked[0][query]] | bare[node]
+            elif scorer is not None:
+                own, blind = scorer.tails(*asked)[:, : len(bare)], bare[asked[0], None] | bare
+            if scorer is not None:
+                score = score.where(blind, (scorer.calibration[0] * own).lerp(score, share))
+            if query is None:  # nothing is more like the head than the head
+                own = where(~pick(self.graph.reflexive, asked[1]))
+                score[own, asked[0][own]] = lowest = score.min()
+                if self.left_out is not None:
+                    score[:, self.left_out[: len(bare)]] = lowest
+            yield Scores(part, score, query, node)
+
     @full_precision()
     def _answer(self, focus: Focus | None, member: int | None, *chunk: Any) -> Answers:
         reached = Candidates.of(*chunk)
         found = reached.answers()
+        if self.left_out is not None:
+            found = found.only(where(~pick(self.left_out, found.node)))
         answers = Answers(found, self.walker.pooled(found), torch.zeros_like(found.head).bool())
         if self.graph.sink is not None:
             nothing = reached.only(where(reached.node == self.graph.sink))
@@ -120,10 +164,7 @@ class Answerer:
     ) -> None:
         found, scorer = answers.found, self.walker.scorer
         head, rel, query, size = found.head, found.rel, found.query, len(found.head)
-        opinion = torch.zeros_like(answers.score)
-        if scorer is not None:
-            opinion = scorer.calibration[0] * scorer.pairs(head, rel, found.segments, found.node)
-        answers.score = prior = fixed_mix(answers.score, opinion)
+        answers.score = prior = fixed_mix(answers.score, ranker.opinion(found, scorer))
 
         known = found.graph.count(head, rel, arange_like(head))
         length = (SHORTLIST + known // 2).clamp(max=LONGEST_SHORTLIST)
@@ -172,15 +213,26 @@ class Answerer:
     @torch.no_grad()
     @full_precision()
     def chances(self, answers: Answers, index: Tensor) -> tuple[Tensor, Tensor]:
-        """The chance that some answers are validation triples; and that, if the query has one."""
+        """The chance that some answers are validation triples; and that, if the query has one.
+
+        For `answers.newcomers` it is the chance of being a fact of the entity with no edges.
+        """
         ranker, short = self.ranker, answers.shortlist
         assert ranker is not None
+        listed = answers.inputs, answers.listed, short.segments
         if answers.context is None:
             counts = ranker.features["counts"].of_queries(short.graph, short.head, short.rel)
-            answers.context = ranker.context(counts, answers.inputs, answers.listed, short.segments)
+            answers.context = ranker.context(counts, *listed)
+            if ranker.feature_scores is not None and ranker.newcomer_calibrator.measured:
+                answers.newcomers = ranker.about_newcomers(*listed)
         score, query = pick(answers.score, index), pick(answers.found.query, index)
         gap = pick(segment_max(answers.listed, short.query, len(short.head)), query) - score
-        arguments = query, answers.context, short.rel
-        return ranker.calibrator(gap.clamp(min=0), *arguments), ranker.given_answer(
-            score, *arguments
+        gap, arguments = gap.clamp(min=0), (query, answers.context, short.rel)
+        chance, given = ranker.calibrator(gap, *arguments), ranker.given_answer(score, *arguments)
+        if answers.newcomers is None:
+            return chance, given
+        usual = ~pick(answers.newcomers, query)
+        return (
+            chance.where(usual, ranker.newcomer_calibrator(gap, *arguments)),
+            given.where(usual, ranker.newcomer_given_answer(score, *arguments)),
         )

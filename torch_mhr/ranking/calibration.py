@@ -70,6 +70,12 @@ class Calibrator(nn.Module):
         self.lin3 = nn.Linear(width, 4)
         self.by_rel = nn.Parameter(torch.zeros(2 * num_relations, 4))
 
+    @torch.no_grad()
+    def expect_all_facts(self) -> None:
+        """From the start, which expects half of some facts to be in validation, to all of them."""
+        self.rate.fill_(RATES[1] / 2)
+        self.lin3.bias.add_(self.rate.new_tensor([1.0, 0, 0, 3]))
+
     def read(self, context: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
         """The last hidden layer, and what is added to the log-odds. NaN is an unknown input."""
         # The start counts both held-out splits, and takes them to be of one size.

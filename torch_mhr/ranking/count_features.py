@@ -29,6 +29,7 @@ class CountFeatures(Feature):
         self.register_buffer("together", torch.zeros(0, 0))
 
     def prepare(self, graph: Graph) -> None:
+        graph = graph.facts()
         size, device = min(graph.stop, _BUCKETS), graph.ptr.device
         both = torch.zeros(size, size, device=device)
         for node in spaced(graph.num_nodes, _COUNTED, device).split(4096):
@@ -49,7 +50,7 @@ class CountFeatures(Feature):
 
     def forward(self, graph: Graph, candidates: Candidates) -> list[Tensor]:
         head, rel, query, node = candidates.head, candidates.rel, candidates.query, candidates.node
-        every = arange_like(head)
+        graph, every = graph.facts(), arange_like(head)
         answers = pick(graph.count(head, rel, every), query)
         head_degree = pick(graph.degree(head, every), query)
         head, rel = pick(head, query), pick(rel, query)
@@ -68,7 +69,7 @@ class CountFeatures(Feature):
 
     def of_queries(self, graph: Graph, head: Tensor, rel: Tensor) -> Tensor:
         """[queries, 7]: signs of whether a query has any answer left to find."""
-        every = arange_like(head)
+        graph, every = graph.facts(), arange_like(head)
         answers = graph.count(head, rel, every)
         sizes = graph.degree(head, every).log1p(), answers.log1p(), (answers == 0).float()
         suits = self.suit(graph, head, rel, every)

@@ -36,6 +36,9 @@ class EmbeddingFeatures(Feature):
         scale, (table, length) = scorer.calibration[0], scorer.table_and_lengths()
         score = scale * scorer.pairs(head, rel, segments, node)
         reverse = scale * scorer.pairs(head, rel, segments, node, backwards=True)
+        if graph.bare is not None and not scorer.inductive:  # it has learned nothing of those
+            blind = graph.either_bare(segments.spread(head), node)
+            score, reverse = score.masked_fill(blind, 0), reverse.masked_fill(blind, 0)
 
         def cosine(of: Tensor, pairs: Segments, other: Tensor) -> Tensor:
             product = sampled_dot(pick(table, of), table, pairs, other)

@@ -27,20 +27,13 @@ from torch_mhr.segments import (
     segment_argsort,
     segment_max,
     segment_sum,
+    spend,
     where,
 )
 
 # The most edges that are followed for one entity, rarest pairs and likest voters first.
 _FEATURE_WORK, _BASELINE_WORK = 1536, 16384
 _KNOWN_ANSWERS = 6  # that a candidate is compared with, sharing as much work again
-
-
-def _best_first(merit: Tensor, cost: Tensor, row: Tensor, size: int, budget: int) -> Tensor:
-    """How much of each item's `cost` is paid when each row spends `budget` in order of `merit`."""
-    order = segment_argsort(merit, row)
-    spent = offsets(pick(cost, order))
-    left = budget - spent[:-1] + pick(pick(spent, Segments.from_rows(row, size).ptr), row)
-    return cost.minimum(torch.empty_like(left).index_copy_(0, order, left.clamp_(min=0)))
 
 
 def _described(graph: Graph, node: Tensor, query: Tensor) -> tuple[Segments, Tensor, Tensor]:
@@ -74,7 +67,7 @@ def similar(graph: Graph, node: Tensor, query: Tensor, work: int) -> tuple[Tenso
     """Whatever shares a pair with a node: the node's place, that entity, and their cosine."""
     segments, action, rarity = _described(graph, node, query)
     sharing = pick(graph.fan_in, action).exp().round().long() * (rarity > 0)
-    most = _best_first(rarity, sharing, segments.row, len(node), work)
+    most = spend(rarity, sharing, segments.row, len(node), work)
     pair = where(most > 1)
     action, row, rarity, most = (
         pick(value, pair) for value in (action, segments.row, rarity, most)
@@ -96,7 +89,7 @@ def _votes(
     count = graph.count(peer, pick(rel, query), query)
     voters = where((count > 0) & (cosine > 0))
     query, peer, cosine, count = (pick(value, voters) for value in (query, peer, cosine, count))
-    most = _best_first(cosine, count, query, len(rel), work)
+    most = spend(cosine, count, query, len(rel), work)
     voters = where(most)
     query, peer, cosine, most = (pick(value, voters) for value in (query, peer, cosine, most))
     segments, node = graph.answers(peer, pick(rel, query), most, query)
@@ -124,6 +117,21 @@ class VoteFeatures(Feature):
     )
 
     def forward(self, graph: Graph, candidates: Candidates) -> list[Tensor]:
+        graph, segments = graph.facts(), candidates.segments
+        rel = segments.spread(candidates.rel)
+        inverse, edges = invert(rel, graph.num_relations), pick(graph.rel_size, rel)
+        heads = graph.count(candidates.node, inverse, segments.row)
+        density = math.log(len(graph.keys) / graph.num_nodes)
+        return [
+            *self.votes(graph, candidates),
+            *(((heads + 0.2) / (edges + 1)).log(), _log_ahead(heads.float(), segments)),
+            *(edges.log1p(), pick(graph.repeats, rel), pick(graph.repeats, inverse)),
+            torch.full_like(candidates.total, density),
+        ]
+
+    @staticmethod
+    def votes(graph: Graph, candidates: Candidates) -> list[Tensor]:
+        """The columns up to `head_likeness`."""
         head, rel, segments = candidates.head, candidates.rel, candidates.segments
         size, every = len(candidates), arange_like(head)
         own = torch.add(candidates.node, segments.row, alpha=graph.num_nodes)
@@ -142,24 +150,11 @@ class VoteFeatures(Feature):
         row, peer, cosine = similar(graph, answer, known.row, _FEATURE_WORK // 4)
         by_answers, best_answer, _ = tally(pick(known.row, row) * graph.num_nodes + peer, cosine)
 
-        rel = segments.spread(rel)
-        inverse, votes = invert(rel, graph.num_relations), (votes + 1e-3).log()
-        heads, edges = (
-            graph.count(candidates.node, inverse, segments.row),
-            pick(graph.rel_size, rel),
-        )
-        turnout = segments.spread(turnout + 0.05).log()
+        votes, turnout = (votes + 1e-3).log(), segments.spread(turnout + 0.05).log()
         return [
             *(votes, (votes - turnout).exp(), _log_ahead(votes, segments), best, voters.log1p()),
             *(votes - segments.spread(segment_max(votes, segments.row, len(head))), turnout),
             *((by_answers + 1e-3).log(), best_answer, likeness),
-            *(
-                ((heads + 0.2) / (edges + 1)).log(),
-                _log_ahead(heads.float(), segments),
-                edges.log1p(),
-            ),
-            *(pick(graph.repeats, rel), pick(graph.repeats, inverse)),
-            torch.full_like(votes, math.log(len(graph.keys) / graph.num_nodes)),
         ]
 
 
@@ -201,7 +196,8 @@ def by_popularity(
 def by_neighbours(
     graph: Graph, head: Tensor, rel: Tensor, among: object = None
 ) -> Iterator[Scores]:
-    """For `torch_mhr.evaluation`: answers by their votes."""
+    """For `torch_mhr.evaluation`: answers by their votes, over facts alone."""
+    graph = graph.facts()
 
     def scored(head: Tensor, rel: Tensor) -> tuple[Tensor, ...]:
         peers = similar(graph, head, arange_like(head), _BASELINE_WORK)

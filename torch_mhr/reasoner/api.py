@@ -16,6 +16,7 @@ from torch_mhr.explain.explanation import Explanation
 from torch_mhr.explain.results import Evaluation, Fact, Prediction, Results
 from torch_mhr.explain.rules import Rules
 from torch_mhr.io.files import frame_queries
+from torch_mhr.io.nodes import add_nodes
 from torch_mhr.optim.journal import Callback, Journal
 from torch_mhr.reasoner import discovering, evaluating, explaining, predicting, transfer
 from torch_mhr.reasoner.engine import Engine
@@ -49,6 +50,7 @@ class Reasoner:
         cls,
         data: Any,
         *,
+        nodes: Any = None,
         out: Folder | None = None,
         resume: bool = False,
         overwrite: bool = False,
@@ -62,6 +64,7 @@ class Reasoner:
 
         Args:
             data: Anything that `load_kg` takes, or a function that returns it.
+            nodes: A node table, as for `load_kg`.
             out: A folder for checkpoints, the metrics log and the finished run.
             resume: Whether to continue the fit in `out`, with the settings that it began with.
             overwrite: Whether a run in `out` may be replaced.
@@ -71,13 +74,13 @@ class Reasoner:
                 ends there, and the reasoner has the best weights so far.
             spent: Seconds of the time budget that are already used.
             **settings: Fields of `FitSettings` (such as `method`, `minutes`, `steps`, `seed` and
-                `relations`), of `WalkerSettings`, and of `ScorerSettings` behind `scorer_`.
+                `text_model`), of `WalkerSettings`, and of `ScorerSettings` behind `scorer_`.
                 And parts of your own: `encoder`, `history`, `action_net`, `objective` and
                 `reward` as for `MHRWalker`, a trained `KGEModel` as `scorer`, a list of
                 `Feature`s as `features`, or a `Recipe` as `method`.
         """
         run = fit(
-            lambda: load_kg(data() if isinstance(data, FunctionType) else data),
+            lambda: load_kg(data() if isinstance(data, FunctionType) else data, nodes=nodes),
             settings,
             Journal(None if out is None else Path(out), spent, callback),
             resume=resume,
@@ -112,13 +115,28 @@ class Reasoner:
         with claimed(Path(folder), overwrite=overwrite):
             self._run.save(Path(folder))
 
-    def with_graph(self, data: Any) -> "Reasoner":
+    def with_graph(
+        self,
+        data: Any = None,
+        nodes: Any = None,
+        text_model: Folder | None = None,
+        encoding: str = "utf-8",
+    ) -> "Reasoner":
         """The same reasoner on another graph, matched by name, without retraining.
 
         A new entity borrows the embeddings of those that share its neighbours. A wholly new graph
         needs a reasoner that was fitted with `inductive=True`.
+
+        Args:
+            data: The whole graph; by default the one that `predict` walks now.
+            nodes: A node table, whose new rows become entities with no edges.
+            text_model: Where the run's text model is, if new texts need it and it has moved.
+            encoding: That of `data` and `nodes`, if they are text files.
         """
-        return Reasoner(transfer.moved_to(self._run, load_kg(data)), data)
+        graph = load_kg(transfer.walked(self._run) if data is None else data, encoding=encoding)
+        if nodes is not None:
+            add_nodes(graph, nodes, "nodes", encoding, required=True, all_new=True)
+        return Reasoner(transfer.moved_to(self._run, graph, text_model=text_model), data)
 
     def predict(
         self, head: Any = None, relation: Any = None, tail: Any = None, **options: Any
@@ -155,37 +173,50 @@ class Reasoner:
         )
 
     def explain(
-        self, head: Any, relation: Any, tail: Any, paths: int = 5, assume_answer: bool = False
+        self,
+        head: Any,
+        relation: Any,
+        tail: Any,
+        paths: int = 5,
+        assume_answer: bool = False,
+        facts_only: bool = False,
     ) -> Explanation:
         """The evidence for any triple. One that the graph states is explained without its edge."""
         check_number("paths", paths, 1, 1000)
         return explaining.explain(
-            self._engine,
+            self._engine.walking(facts_only),
             (head, relation, tail),
             paths,
             assume_answer,
             self.data if self._source is None else self._source,
         )
 
-    def score(self, triples: Any, paths: int = 1, assume_answer: bool = False) -> Results[Fact]:
+    def score(
+        self, triples: Any, paths: int = 1, assume_answer: bool = False, facts_only: bool = False
+    ) -> Results[Fact]:
         """Checks facts: the score, rank and best paths of each `(head, relation, tail)`.
 
         One with an unknown name gets an `error` in place of a score.
         """
         check_number("paths", paths, 1, 1000)
-        facts = Results(
-            explaining.parse_leniently(self._engine, triple) for triple in _rows(triples)
-        )
-        explaining.judge(self._engine, facts, paths, assume_answer)
+        engine = self._engine.walking(facts_only)
+        facts = Results(explaining.parse_leniently(engine, triple) for triple in _rows(triples))
+        explaining.judge(engine, facts, paths, assume_answer)
         return facts
 
-    def rules(self, relation: Any = None, top: int = 5) -> Rules:
+    def rules(self, relation: Any = None, top: int = 5, facts_only: bool = False) -> Rules:
         """The `top` relation patterns that the walker relies on, for one relation or for each."""
         check_number("top", top, 1)
-        return explaining.rules(self._engine, [] if relation is None else [relation], top)
+        return explaining.rules(
+            self._engine.walking(facts_only), [] if relation is None else [relation], top
+        )
 
     def evaluate(
-        self, split: str = "test", part: str = "all", beam_size: int | None = None
+        self,
+        split: str = "test",
+        part: str = "all",
+        beam_size: int | None = None,
+        facts_only: bool = False,
     ) -> Evaluation:
         """Filtered MRR and Hits@1, 3 and 10, for tails, heads and both, and for each relation.
 
@@ -196,21 +227,23 @@ class Reasoner:
             split: "test", "valid" or "valid+test".
             part: "all", or "walker" or "scorer" alone.
             beam_size: By default, the run's.
+            facts_only: Whether paths take no derived step.
         """
-        return evaluating.evaluate(self._engine, split, part, beam_size)
+        return evaluating.evaluate(self._engine.walking(facts_only), split, part, beam_size)
 
     def embeddings(self) -> Tensor:
         """One vector an entity, [num_nodes, width]: the scorer's if there is one, or the walker's.
 
-        An entity that is numbered after all those of the training split gets zeros.
+        An entity that is numbered after all those that have a fact gets zeros.
         """
         walker = self.walker
         table = walker.entity_vectors() if walker.scorer is None else walker.scorer.table()
+        table = table[: walker.given.num_nodes]
         return torch.nn.functional.pad(table, (0, 0, 0, self._run.data.num_nodes - len(table)))
 
     @property
     def data(self) -> Data:
-        """The graph, with its names and the splits that were used."""
+        """The graph, with its names, and the splits and features that were used."""
         return self._run.named_data()
 
     @property

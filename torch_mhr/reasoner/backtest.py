@@ -13,6 +13,7 @@ from torch_mhr.metrics import calibration_error
 from torch_mhr.optim import seeded
 from torch_mhr.ranking.answers import Answerer, Answers
 from torch_mhr.ranking.questions import empty_questions
+from torch_mhr.segments import marked
 
 THRESHOLDS = (0.0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 BANDS = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
@@ -26,9 +27,11 @@ class Backtest:
     def __init__(self, answerer: Answerer, triples: Tensor, beam_size: int | None) -> None:
         self.answerer, self.triples, self.beam_size = answerer, triples, beam_size
         self.split = TripleSet(triples, answerer.graph.num_nodes, answerer.graph.num_relations)
-        self.queries = 0
+        self.queries, self.named = 0, marked(triples[::2].flatten(), answerer.graph.num_nodes)
         self.firsts: list[tuple[Tensor, Tensor]] = []  # whether each top answer is right; how sure
-        self.tops: list[tuple[Tensor, Tensor, Tensor]] = []  # chance, weight, whether right
+        self.tops: list[
+            tuple[Tensor, ...]
+        ] = []  # chance; weight; whether right; whether a newcomer's
 
     def __call__(self, head: Tensor, rel: Tensor) -> Iterator[Scores]:
         self.queries += len(head)
@@ -44,7 +47,12 @@ class Backtest:
         if self.answerer.ranker is None:
             return top.query, correct, ~answers.declined[top.query]
         chance, given_answer = self.answerer.chances(answers, index)
-        self.tops.append((chance, weight[top.part][top.query].float(), correct))
+        weight, new = weight[top.part][top.query].float(), torch.zeros_like(correct)
+        if answers.newcomers is not None:  # the split says nothing of one that it does not name
+            absent = self.answerer.graph.bare & ~self.named
+            new, weight = answers.newcomers[top.query], weight * ~absent[top.head[top.query]]
+            weight *= ~absent[top.node]
+        self.tops.append((chance, weight, correct, new))
         return top.query, correct, given_answer
 
     def top_answers(self) -> dict[str, Any]:
@@ -83,11 +91,12 @@ class Backtest:
             )
         for answers in self.answerer(head, rel, beam_size=self.beam_size):
             self._note(answers, weight)
-        chance, weight, correct = map(torch.cat, zip(*self.tops, strict=True))
+        chance, weight, correct, new = map(torch.cat, zip(*self.tops, strict=True))
+        shown, due = (chance.where(new, chance * factor) for factor in (scale, share))
         rows = []
         for low, high in pairwise(BANDS):
-            own = (chance * scale >= low) & ((chance * scale < high) | (high == 1))
-            promised = float((weight * (chance * share).clamp(max=1))[own].sum())
+            own = (shown >= low) & ((shown < high) | (high == 1))
+            promised = float((weight * due.clamp(max=1))[own].sum())
             rows.append(
                 {"from": low, "to": high, "promised": promised, "hits": int(correct[own].sum())}
             )

@@ -21,12 +21,18 @@ MOST_HEADS = 100_000
 
 
 def _plausible_heads(graph: Graph, rel: int) -> Tensor:
-    """Entities of a type that has the relation, or that share a relation with its heads."""
+    """Entities of a type that has the relation, or that share a relation with its heads.
+
+    One with no facts may have any relation.
+    """
+    graph = graph.facts()
     owner = torch.repeat_interleave(graph.group_ptr.diff())
     has = torch.bincount(owner[graph.group_rel == rel], minlength=graph.num_nodes) > 0
     together = torch.bincount(graph.group_rel[has[owner]], minlength=graph.stop)
     share = together / torch.bincount(graph.group_rel, minlength=graph.stop).clamp(min=1)
     suit = segment_max(share[graph.group_rel], owner, graph.num_nodes)[: graph.sink]
+    if graph.bare is not None:
+        suit = suit.masked_fill(graph.bare[: graph.sink], 1)
     if graph.node_type is not None:
         types = graph.node_type.new_tensor([head for head, _ in graph.type_pairs(rel)])
         heads = where(torch.isin(graph.node_type, types) & suit.isfinite())
@@ -46,8 +52,9 @@ def is_symmetric(graph: Graph, rel: int) -> bool:
 
 def discover(engine: Engine, relation: Any, options: PredictOptions) -> list[Fact]:
     """The best new pairs. For a symmetric relation each is listed once, in its better order."""
+    engine = engine.walking(options.facts_only)
     (number, flipped), graph = engine.relation(relation), engine.predictor.graph
-    if number >= graph.num_relations:
+    if number >= graph.given.num_relations:
         raise InputError(f"relation {relation!r} has no training triples")
     directed, symmetric = number + graph.num_relations * flipped, is_symmetric(graph, number)
     head, allowed = _plausible_heads(graph, directed), allowed_entities(engine, options.candidates)

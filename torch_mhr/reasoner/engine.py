@@ -12,7 +12,7 @@ from torch_mhr.errors import InputError
 from torch_mhr.explain.naming import Namer, best_paths, distinct_paths, id_paths
 from torch_mhr.explain.results import Answer
 from torch_mhr.explain.rules import Rule, count_rule
-from torch_mhr.graph.index import Sizes, TripleSet
+from torch_mhr.graph.index import TripleSet
 from torch_mhr.graph.triples import all_triples
 from torch_mhr.ranking.answers import Answerer, Answers
 from torch_mhr.run import Run
@@ -24,17 +24,30 @@ MOST_PROBABLE = 0.995
 
 
 class Engine:
-    """What predicting, explaining and evaluating share."""
+    """What predicting, explaining and evaluating share.
 
-    def __init__(self, run: Run) -> None:
-        self.run, self.vocabulary = run, run.vocabulary
-        self.sizes = Sizes(run.model.walker.num_nodes, run.model.walker.num_relations)
-        self.namer = Namer(run.vocabulary, self.sizes.num_relations)
+    `sizes` are the entities and relations that can be asked about. Relation r + `inverse` is r's.
+    """
+
+    def __init__(self, run: Run, facts_only: bool = False) -> None:
+        self.run, self.vocabulary, self._facts_only = run, run.vocabulary, facts_only
+        self.sizes, self.inverse = run.model.walker.given, run.model.walker.num_relations
+        self.namer = Namer(run.vocabulary, self.inverse, run.derivation)
         self.learned = [self.vocabulary.relation(name)[0] for name in run.settings.relations]
         self._count_rule = cache(lambda *rule: count_rule(self.evaluator.graph, *rule))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.run,)  # the rest is rebuilt
+
+    @cached_property
+    def _on_facts(self) -> "Engine":
+        return Engine(self.run, facts_only=True)
+
+    def walking(self, facts_only: bool) -> "Engine":
+        """This engine, or one whose paths have no derived step."""
+        if not isinstance(facts_only, bool):
+            raise InputError(f"facts_only must be true or false, not {facts_only!r}")
+        return self._on_facts if facts_only and self.run.derivation else self
 
     def ids(self, values: Iterable[Any]) -> Tensor:
         return torch.tensor(list(values), dtype=torch.long, device=self.run.data.edge_type.device)
@@ -42,7 +55,8 @@ class Engine:
     @cached_property
     def evaluator(self) -> Answerer:
         """Walks the training split alone."""
-        return Answerer(self.run.model.walker.frozen(), self.run.model.ranker)
+        walker, ranker = self.run.model
+        return Answerer(walker.frozen(facts_only=self._facts_only), ranker)
 
     @cached_property
     def predictor(self) -> Answerer:
@@ -50,14 +64,16 @@ class Engine:
         data, (walker, ranker) = self.run.data, self.run.final or self.run.model
         if torch.equal(data.fact_mask, data.train_mask):
             return self.evaluator
-        return Answerer(walker.frozen(self.modelled(all_triples(data)[:, data.fact_mask])), ranker)
+        facts = self.modelled(all_triples(data)[:, data.fact_mask])
+        return Answerer(walker.frozen(facts, self._facts_only), ranker)
 
     def modelled(self, triples: Tensor) -> Tensor:
         return triples[:, self.sizes.cover(triples)]
 
     def triple_set(self, triples: Tensor) -> TripleSet:
-        nodes = self.sizes.num_nodes + self.run.model.walker.settings.no_answer
-        return TripleSet(self.modelled(triples), nodes, self.sizes.num_relations)
+        walker = self.run.model.walker
+        nodes = walker.num_nodes + walker.settings.no_answer
+        return TripleSet(self.modelled(triples), nodes, self.inverse)
 
     @cached_property
     def held_out(self) -> dict[str, TripleSet]:
@@ -83,7 +99,7 @@ class Engine:
         """An entity's number. The relation and its `other` end settle a name that types share."""
         kinds, types = self.vocabulary.entity_types, None
         if kinds is not None and relation < self.sizes.num_relations:
-            pairs = self.predictor.graph.type_pairs(relation + self.sizes.num_relations * as_tail)
+            pairs = self.predictor.graph.type_pairs(relation + self.inverse * as_tail)
             types = [own for own, far in pairs if other is None or far == kinds[other]]
         return self.vocabulary.entity(name, types)
 
@@ -97,7 +113,7 @@ class Engine:
         if self.predictor.ranker is None:
             return None
         chance, given_answer = self.predictor.chances(answers, index)
-        valid, test = self.run.held_out
+        (valid, test), unscaled = self.run.held_out, chance
         if test or not valid:
             chance = chance * (1 + test / valid if valid else 2)
         elif len(self.held_out["valid"].keys):
@@ -107,6 +123,8 @@ class Engine:
                 found.head[found.query], found.rel[found.query], found.node
             )
             chance = chance.where(stated, chance / (1 - chance))
+        if answers.newcomers is not None:  # all of a newcomer's facts count as held out already
+            chance = unscaled.where(answers.newcomers[answers.found.query[index]], chance)
         chance = chance.clamp(max=MOST_PROBABLE)
         return chance.maximum(given_answer) if assume_answer else chance
 

@@ -60,7 +60,8 @@ def evaluate(engine: Engine, split: str, part: str, beam_size: int | None) -> Ev
     check_choice("part", part, ("all", "walker", "scorer"))
     run, data, names, notes = engine.run, engine.run.data, _SPLITS[split], list[str]()
     walker = run.model.walker
-    if part == "scorer" and walker.scorer is None:
+    ranker = run.model.ranker
+    if part == "scorer" and walker.scorer is None and not (ranker and ranker.feature_scores):
         raise InputError("this run has no scorer")
     triples = torch.cat([split_triples(data, name) for name in names], dim=1)
     counted, negatives = _fair(engine, names, triples, notes), None
@@ -69,17 +70,23 @@ def evaluate(engine: Engine, split: str, part: str, beam_size: int | None) -> Ev
     else:
         counted &= first_copies(triples)
     triples = triples[:, counted]
-    known, seen = engine.triple_set(all_triples(data)), degrees(walker.triples, data.num_nodes) > 0
+    known, relation = engine.triple_set(all_triples(data)), triples[1].clone()
+    seen = degrees(torch.cat([walker.triples, walker.derived], dim=1), data.num_nodes) > 0
+    # A relation that the run never saw must not pass for a derived one.
+    triples[1] += walker.num_relations * (relation >= engine.sizes.num_relations)
     if lost := int((~answerable(triples, walker.num_relations, seen, negatives is None)).sum()):
         notes.append(f"Unanswerable: {lost:,} queries with unseen names.")
 
-    answerer = engine.evaluator if part == "all" else Answerer(engine.evaluator.walker)
+    stated = engine.modelled(all_triples(data))
+    answerer = Answerer(engine.evaluator.walker, None if part == "walker" else ranker, stated)
+    if answerer.left_out is not None and (idle := int(answerer.left_out.sum())):
+        notes.append(f"Not ranked: {idle:,} entities that are in no triple of any split.")
     tops = Backtest(answerer, engine.modelled(triples), beam_size)
     answer = partial(answerer.answer, beam_size=beam_size)
     everything = torch.ones_like(triples[0], dtype=torch.bool)
     groups: list[tuple[Tensor, Answering]] = [(everything, tops if negatives is None else answer)]
-    if part == "scorer" and walker.scorer is not None:
-        groups = [(everything, walker.scorer.answer)]
+    if part == "scorer":
+        groups = [(everything, answerer.by_scorers)]
     elif answerer.ranker is not None and "val" in names and run.seen is None:
         notes.append("Each triple is ranked by the part of the ranker that was not fitted on it.")
         groups = [(fold_of(triples) == n, partial(answer, member=n)) for n in range(FOLDS)]
@@ -107,13 +114,14 @@ def evaluate(engine: Engine, split: str, part: str, beam_size: int | None) -> Ev
     if tops.queries and (answerer.ranker is not None or walker.settings.no_answer):
         result["top_answers"] = tops.top_answers()
     if tops.queries and answerer.ranker is not None and run.held_out[0]:
-        relations = directed_relations(engine.learned, walker.num_relations, ranks.device)
+        learned = engine.learned or list(range(engine.sizes.num_relations))
+        relations = directed_relations(learned, walker.num_relations, ranks.device)
         share = sum(int(data[f"{name}_mask"].sum()) for name in names) / run.held_out[0]
         if run.seen is not None:  # another graph may be of another size
             rate = answerer.ranker.calibrator.rate[relations] * answerer.graph.rel_size[relations]
             share = 2 * triples.size(1) / float(rate.sum())
         result["backtest"] = tops.bands(relations, share, sum(run.held_out) / run.held_out[0])
-    relation, order = triples[1].sort()
+    relation, order = relation.sort()
     relations, counts = relation.unique_consecutive(return_counts=True)
     parts = ranks[:, order].cpu().split(counts.tolist(), dim=1)
     result["relations"] = {

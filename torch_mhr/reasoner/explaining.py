@@ -127,7 +127,7 @@ def _evidence(engine: Engine, head: Tensor, rel: Tensor, tail: Tensor, most: int
 def explain(
     engine: Engine, triple: Any, most_paths: int, assume_answer: bool, source: Any
 ) -> Explanation:
-    fact, size = parse(engine, *triple), engine.sizes.num_relations
+    fact, size = parse(engine, *triple), engine.inverse
     ends, hops = (fact.head, fact.relation, fact.tail), engine.predictor.max_hops
     result = Explanation(*ends, None, max_hops=hops, assume_answer=assume_answer, source=source)
     numbers = engine.ids([end.number] for end in ends)

@@ -36,6 +36,8 @@ class PredictOptions(Settings):
     """The reasoner abstains when its best answer's probability is lower."""
     assume_answer: bool = False
     """Whether probabilities assume that the query has a held-out answer, as in a benchmark."""
+    facts_only: bool = False
+    """Whether paths take no derived step."""
     beam_size: int | None = within_range(None, 1, 2**20)
     """By default, the run's."""
 
@@ -64,7 +66,7 @@ def parse(engine: Engine, head: Any, relation: Any, tail: Any) -> Query:
     blank = Prediction(query | known.to_json(end), title, [], abstain=True)
     if known.number >= engine.sizes.num_nodes or number >= engine.sizes.num_relations:
         return Query(blank)
-    return Query(blank, known.number, number + engine.sizes.num_relations * backwards)
+    return Query(blank, known.number, number + engine.inverse * backwards)
 
 
 def parse_leniently(engine: Engine, query: Any) -> Query:
@@ -121,6 +123,7 @@ def predictions(
     engine: Engine, queries: Iterable[Query], options: PredictOptions
 ) -> Iterator[Prediction]:
     """One prediction a query, in order."""
+    engine = engine.walking(options.facts_only)
     stream, most = iter(queries), min(options.top, engine.sizes.num_nodes)
     allowed = allowed_entities(engine, options.candidates)
     while block := list(islice(stream, _BLOCK)):

@@ -10,21 +10,35 @@ from torch import Tensor, nn
 from torch_geometric.data import Data
 
 from torch_mhr.data import Vocabulary
+from torch_mhr.derived.derivation import Derivation
 from torch_mhr.errors import InputError
-from torch_mhr.graph.index import Sizes, TripleSet, invert, with_inverses
+from torch_mhr.graph.derived import without_derived
+from torch_mhr.graph.index import TripleSet, invert, with_inverses
 from torch_mhr.graph.triples import MASKS, all_triples
 from torch_mhr.kge import Scorer
 from torch_mhr.nn import EntityEncoder
-from torch_mhr.run import Model, Run, visible_part
+from torch_mhr.reasoner.rederiving import derived_again, same_values
+from torch_mhr.run import Model, Run, graph_tensors, visible_part
 from torch_mhr.segments import Segments, pick, weighted_sum
 
 log = logging.getLogger("torch_mhr")
 
 
+def walked(run: Run) -> Data:
+    """The run's graph, with the facts that `fit` itself held out among its training edges."""
+    data = run.named_data()
+    data.train_mask = data.fact_mask
+    data.val_mask, data.test_mask = (
+        data.val_mask & ~data.fact_mask,
+        data.test_mask & ~data.fact_mask,
+    )
+    return data
+
+
 def _in_known_relations(run: Run, data: Data, names: Vocabulary) -> Data:
     """`data` with the run's relation ids, and all its masks."""
     rel = run.vocabulary.relation_map(names).to(data.edge_type.device)[data.edge_type]
-    keep = (rel >= 0) & (rel < run.model.walker.num_relations)
+    keep = (rel >= 0) & (rel < run.model.walker.given.num_relations)
     masks = {
         key: data[key] if key in data else torch.full_like(keep, key == MASKS[0]) for key in MASKS
     }
@@ -106,10 +120,15 @@ def _chosen(run: Run, held_out: Tensor, final: bool) -> tuple[Model, Tensor]:
     return run.model, hashes[seen]
 
 
-def _moved_model(model: Model, data: Data, rows: Tensor, renumbered: bool) -> Model:
-    (old, ranker), sizes = model, Sizes(data.num_nodes, model.walker.num_relations)
-    walker = old.on(all_triples(data)[:, data.train_mask])
-    walker.data, walker.num_nodes = visible_part(data, sizes), sizes.num_nodes
+def _moved_model(
+    model: Model, data: Data, rows: Tensor, renumbered: bool, derivation: Derivation | None
+) -> Model:
+    (old, ranker), given = model, model.walker.given._replace(num_nodes=data.num_nodes)
+    walker, sizes = old.on(all_triples(data)[:, data.train_mask]), given
+    if derivation is not None:
+        sizes, walker.derived = derivation.sizes, derivation.triples.to(rows.device)
+    walker.data, walker.given = visible_part(data, given, derivation), given
+    walker.num_nodes = sizes.num_nodes
     encoder: Any = old.policy.encoder
     own = {"encoder": old.policy.own_parts().get("encoder"), **(ranker.features if ranker else {})}
     for name, part in own.items():
@@ -125,9 +144,9 @@ def _moved_model(model: Model, data: Data, rows: Tensor, renumbered: bool) -> Mo
             f"{float(strangers):.0%} of the graph's entities are new to this run, which uses "
             "entity embeddings; fit with --inductive to walk a new graph"
         )
-    peers = _peers(rows, walker.triples, sizes.num_relations)
 
-    def move(table: nn.Embedding, size: int) -> None:
+    def move(table: nn.Embedding, size: int, rows: Tensor) -> None:
+        peers = _peers(rows.where(rows < size, -1), walker.triples, sizes.num_relations)
         weight = torch.cat([_moved(table.weight, peers), table.weight.detach()[size:]])
         table.weight, table.num_embeddings = (
             nn.Parameter(weight, table.weight.requires_grad),
@@ -136,23 +155,30 @@ def _moved_model(model: Model, data: Data, rows: Tensor, renumbered: bool) -> Mo
 
     if embedded:
         walker.policy = copy.deepcopy(old.policy)
-        move(walker.policy.encoder.node_emb, old.num_nodes)  # type: ignore[arg-type]
+        move(walker.policy.encoder.node_emb, old.num_nodes, rows)  # type: ignore[arg-type]
     if old.scorer is not None:
         kge = copy.deepcopy(old.scorer.model)
         for name, module in kge.named_modules():
             by_entity = getattr(module, "num_embeddings", None) == kge.num_nodes
             if isinstance(module, nn.Embedding) and by_entity and not name.startswith("rel"):
-                move(module, kge.num_nodes)
-        kge.num_nodes = sizes.num_nodes
-        walker.scorer = Scorer(kge, *sizes, copy=False)
+                move(module, kge.num_nodes, rows[: given.num_nodes])
+        kge.num_nodes = given.num_nodes
+        walker.scorer = Scorer(kge, *sizes, copy=False, known=given)
         walker.scorer.calibration = old.scorer.calibration
+    if derivation is not None and ranker is not None and ranker.feature_scores is not None:
+        ranker = copy.deepcopy(ranker)
+        (reader := ranker.feature_scores.scorer.model).read(derivation.inputs())
+        ranker.feature_scores.use(reader)
     return Model(walker, ranker)
 
 
-def moved_to(run: Run, data: Data, final: bool = True) -> Run:
+def moved_to(run: Run, data: Data, final: bool = True, text_model: Any = None) -> Run:
     """`run` on `data`. Unless `final`, with weights that saw none of its own held-out triples."""
-    names, own, device = Vocabulary.from_data(data), run.vocabulary, run.data.edge_type.device
-    data = _in_known_relations(run, copy.copy(data).to(device), names)
+    whole = without_derived(data)
+    names, own, device = Vocabulary.from_data(whole), run.vocabulary, run.data.edge_type.device
+    data = _in_known_relations(
+        run, Data(**graph_tensors(whole), num_nodes=whole.num_nodes).to(device), names
+    )
     rows, triples = own.entity_map(names).to(device), all_triples(data)
     other = ["(other)"] * (data.num_relations - own.num_relations)
     vocabulary = replace(
@@ -166,5 +192,10 @@ def moved_to(run: Run, data: Data, final: bool = True) -> Run:
         data.node_type = rows.new_tensor(vocabulary.entity_types)
     model, seen = _chosen(run, vocabulary.hashes(triples[:, ~data.train_mask]), final)
     renumbered = rows.tolist() != list(range(own.num_entities))
-    model = _moved_model(model, data, rows.where(rows < model.walker.num_nodes, -1), renumbered)
-    return Run(run.settings, data, vocabulary, model, run.history, run.held_out, seen=seen)
+    rows, derivation = rows.where(rows < model.walker.given.num_nodes, -1), None
+    if run.derivation is not None:
+        derivation = derived_again(run, whole, vocabulary, rows.cpu(), text_model)
+        rows = torch.cat([rows, same_values(run.derivation, derivation).to(device)])
+    model = _moved_model(model, data, rows, renumbered, derivation)
+    kept = run.history, run.held_out
+    return Run(run.settings, data, vocabulary, model, *kept, seen=seen, derivation=derivation)

@@ -13,11 +13,12 @@ from torch import Tensor
 from torch_mhr.optim import Budget, Journal, MixedOptimizer, train
 from torch_mhr.optim.distributed import agree
 from torch_mhr.ranking.calibration import QUERY_COLUMNS, Calibrator, GivenAnswer
-from torch_mhr.ranking.ranker import COLUMNS, Ranker
+from torch_mhr.ranking.ranker import COLUMNS, FOLDS, Ranker
 from torch_mhr.segments import (
     Segments,
     arange_like,
     expand_rows,
+    marked,
     offsets,
     pick,
     segment_logsumexp,
@@ -32,6 +33,8 @@ FEWEST_ANSWERS = 50
 _BATCH, _EPOCHS = 64, 6
 # How hard the weights are held to their start, against the summed loss of all answers.
 _STIFFNESS, _RELATION_STIFFNESS = 50.0, 15.0
+# The start has seen no derived edge, and knows nothing of the further columns.
+_DERIVED_STIFFNESS, _FURTHER_STIFFNESS = 10.0, 2.0
 # The questions, and the answers of each, that probabilities are fitted on.
 _CALIBRATED, _TOP = 14_000, 16
 # How hard the calibrator's last weights, its biases and its terms for each relation are held, for
@@ -40,7 +43,9 @@ _CALIBRATED, _TOP = 14_000, 16
 # one's cross-validated likelihood, on the validation triples of eleven graphs.
 _CAUTIOUS = (40, 40, 40, 40), (2, 2, 2, 2), (3, 3, 3, 3)
 _LOOSE = (0.4, 40, 40, 0.4), (0.1, 2, 2, 0.1), (3, 3, 3, 3)
+_FREE = (0.4, 4, 4, 4), (0.1, 0.5, 0.5, 0.5), (0.3, 1, 1, 1)  # the start has seen no newcomer
 _HITS_TO_CHOOSE = 300
+_OFFSETS = 0.0, -0.75, -1.5, -3.0, -5.0
 
 
 class Tops(NamedTuple):
@@ -52,6 +57,7 @@ class Tops(NamedTuple):
     query: Tensor
     question: Tensor  # [questions]: a position in the `Examples`
     context: Tensor
+    newcomer: Tensor  # whether its head or its best answer has no edges
 
 
 class Shortlists:
@@ -60,6 +66,14 @@ class Shortlists:
     def __init__(self, ranker: Ranker, examples: Examples) -> None:
         self.ranker, self.examples, self.ptr = ranker, examples, offsets(examples.length)
         self.answers = Segments.from_counts(examples.length).sum((examples.fold >= 0).float())
+        self.useful = where(self.answers)
+
+    def keep_newcomers(self) -> None:
+        """Only questions that involve an entity with no edges stay useful."""
+        rows = Segments.from_counts(self.examples.length).row[
+            self.ranker.bare(self.examples.inputs)
+        ]
+        self.answers *= marked(rows, len(self.answers))
         self.useful = where(self.answers)
 
     def _scores(self, questions: Tensor) -> tuple[Segments, Tensor, Tensor, Tensor]:
@@ -105,10 +119,11 @@ class Shortlists:
             scores = scores - segments.spread(torch.stack(totals, dim=1))
             score = scores[arange_like(fold), fold % scores.size(1)]
             context = self.ranker.context(self.examples.counts[part], inputs, score, segments)
+            new = self.ranker.about_newcomers(inputs, score, segments)
             top = segment_topk(score, segments.row, len(part), _TOP)
             row = pick(segments.row, top)
             gap = pick(segment_max(score, segments.row, len(part)), row) - score[top]
-            parts.append((score[top], gap, fold[top] >= 0, row + done, part, context))
+            parts.append((score[top], gap, fold[top] >= 0, row + done, part, context, new))
             done += len(part)
         return Tops(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
@@ -120,41 +135,56 @@ def adjust_ranker(
     budget: Budget,
     journal: Journal,
     seed: int,
+    newcomers: bool = False,
 ) -> None:
     """Moves the ranker from its start as far as its `examples` justify.
 
     It keeps the weights, those of the start among them, that rank the questions `validated` best.
+    With `newcomers`, only the weights for entities with no edges move, from where the others are.
     """
     lists, own = Shortlists(ranker, examples), slice(len(COLUMNS), None)
+    if newcomers:
+        lists.keep_newcomers()
     # A GPU's sums differ from process to process, and all must take the same steps.
     useful, answers = agree((len(lists.useful), int(lists.answers.sum())))
     if answers < FEWEST_ANSWERS:
         return
-    if len(ranker.columns) > len(COLUMNS):  # the start knows nothing of the user's features
+    if newcomers:
+        ranker.set_newcomers_apart()
+    elif len(ranker.columns) > len(COLUMNS):  # the start knows nothing of the further columns
         sample = examples.inputs[:: math.ceil(len(examples.inputs) / 200_000), own]
         ranker.mean[own], ranker.scale[own] = sample.mean(0), 1 / sample.std(0).clamp(min=1e-6)
-    network = ranker.network()
+        if ranker.feature_scores is not None:  # a rare flag must not become a huge input
+            ranker.scale[own][: len(ranker.feature_scores.columns)].clamp_(max=4)
+    network = ranker.network(newcomers)
+    for param in ranker.network().values():
+        param.requires_grad_(not newcomers)
     start = {name: param.detach().clone() for name, param in network.items()}
+    stiffness = _STIFFNESS if ranker.feature_scores is None else _DERIVED_STIFFNESS
+    hold, epochs = torch.ones_like(ranker.scale), _EPOCHS * (1 + (stiffness < _STIFFNESS))
+    if ranker.feature_scores is not None:
+        hold[own] = _FURTHER_STIFFNESS / stiffness
     questions = where(validated & (lists.answers > 0))[:4096]
 
     def loss(index: Tensor) -> Tensor:
         fitted = lists.losses(pick(lists.useful, index.to(lists.useful.device) % len(lists.useful)))
         moved = {name: (param - start[name]).square() for name, param in network.items()}
-        moved["rel_bias"] = moved["rel_bias"] * (_RELATION_STIFFNESS / _STIFFNESS)
+        moved["rel_bias"] = moved["rel_bias"] * (_RELATION_STIFFNESS / stiffness)
+        moved["lin1.weight"] = moved["lin1.weight"] * hold
         moved["linear"] = moved["linear"][: len(COLUMNS)]
-        return fitted.mean() + _STIFFNESS * sum(each.sum() for each in moved.values()) / useful
+        return fitted.mean() + stiffness * sum(each.sum() for each in moved.values()) / useful
 
     def validate() -> float:
         return lists.reciprocal_ranks(questions) / max(float(lists.answers[questions].sum()), 1)
 
     train(
-        "ranker",
+        "ranker, newcomers" if newcomers else "ranker",
         ranker,
         MixedOptimizer(network.values(), 0.004),
         loss,
         examples=useful,
         batch_size=_BATCH,
-        budget=Budget(budget.until, min(max(_EPOCHS * useful // _BATCH, 100), budget.steps)),
+        budget=Budget(budget.until, min(max(epochs * useful // _BATCH, 100), budget.steps)),
         journal=journal,
         seed=seed,
         validate=validate,
@@ -163,18 +193,39 @@ def adjust_ranker(
     )
 
 
+@torch.no_grad()
+def offset_newcomers(ranker: Ranker, validation: Examples) -> None:
+    """Held-out entities had as many facts as any other. Real ones with no edges may have fewer."""
+    lists = Shortlists(ranker, validation)
+    lists.keep_newcomers()
+
+    def loss(offset: float) -> float:
+        ranker.newcomer_offset.fill_(offset)
+        parts = filter(len, lists.useful[:2048].split(256))
+        return sum(float(lists.losses(part).sum()) for part in parts) / FOLDS + offset**2 / 8
+
+    ranker.newcomer_offset.fill_(agree(min(_OFFSETS, key=loss)))
+
+
 def _surprise(chance: Tensor, true: Tensor, weight: Tensor) -> Tensor:
     return F.binary_cross_entropy(
         chance.clamp(1e-7, 1 - 1e-6), true.float(), weight, reduction="sum"
     )
 
 
-def calibrate(ranker: Ranker, examples: Examples, given_answer: bool = True) -> None:
-    """Fits the probabilities on the questions of the validation triples, and on those without."""
+def calibrate(
+    ranker: Ranker, examples: Examples, given_answer: bool = True, newcomers: bool = False
+) -> None:
+    """Fits the probabilities on the questions of the held-out triples, and on those without.
+
+    Questions about entities with no edges, `newcomers`, have calibrators of their own.
+    """
     tops = Shortlists(ranker, examples).tops(arange_like(examples.rel)[:_CALIBRATED])
-    rel, calibrator = examples.rel[tops.question], ranker.calibrator
+    rel, own = examples.rel[tops.question], (tops.newcomer == newcomers)[tops.query]
+    calibrator = ranker.newcomer_calibrator if newcomers else ranker.calibrator
     real, weight = (value[tops.question][tops.query] for value in (examples.real, examples.weight))
-    calibrator.measured.fill_(True)
+    real, weight = real & own, weight * own
+    calibrator.measured.fill_(not newcomers or bool(real.any()))
     if not real.any():
         return
     with torch.no_grad():
@@ -196,12 +247,13 @@ def calibrate(ranker: Ranker, examples: Examples, given_answer: bool = True) -> 
         models = (fitted(copy.deepcopy(calibrator), ~half, stiffness) for half in halves)
         return float(sum(map(surprise, models, halves)))
 
-    stiffness: Any = _CAUTIOUS
-    if tops.true.sum() >= _HITS_TO_CHOOSE:
+    stiffness: Any = _FREE if newcomers else _CAUTIOUS
+    if not newcomers and (tops.true & own).sum() >= _HITS_TO_CHOOSE:
         stiffness = agree(min(_CAUTIOUS, _LOOSE, key=cross_validated))
     fitted(calibrator, torch.ones_like(tops.true), stiffness)
     if given_answer:
-        _fit_given_answer(ranker.given_answer, tops, real, rel)
+        model = ranker.newcomer_given_answer if newcomers else ranker.given_answer
+        _fit_given_answer(model, tops, real, rel)
 
 
 def _fit_given_answer(model: GivenAnswer, tops: Tops, real: Tensor, rel: Tensor) -> None:

@@ -71,6 +71,8 @@ def collect(
         if relations is not None:
             empty = empty_questions(graph, counts, held, relations, num_empty(len(head)))
             head, rel, weight = map(torch.cat, zip((head, rel, weight), empty, strict=True))
+        if answerer.left_out is not None:
+            head, rel, weight = (value[~answerer.left_out[head]] for value in (head, rel, weight))
         real = arange_like(head) < len(order)
         order = torch.randperm(len(head)).to(head.device)
     head, rel, real, weight = head[order], rel[order], real[order], weight[order]

@@ -12,7 +12,9 @@ import torch
 from torch_geometric.data import Data
 
 from torch_mhr.data import Vocabulary, ensure_splits, split_triples
+from torch_mhr.derived.content import Content
 from torch_mhr.errors import InputError
+from torch_mhr.graph.derived import without_derived
 from torch_mhr.graph.index import directed_relations, with_inverses
 from torch_mhr.modes import full_precision
 from torch_mhr.optim import Journal, distributed
@@ -22,6 +24,7 @@ from torch_mhr.run import OWN_PARTS, Run, graph_tensors
 from torch_mhr.run_folder import CHECKPOINT, MANIFEST
 from torch_mhr.settings import FitSettings, check_choice
 from torch_mhr.training.adjusting import calibrate
+from torch_mhr.training.deriving import derive
 from torch_mhr.training.examples import collect
 from torch_mhr.training.learning import of_relations
 from torch_mhr.training.plan import default_minutes
@@ -56,6 +59,8 @@ def _fingerprint(data: Data) -> str:
 def _parts(keywords: dict[str, Any]) -> dict[str, Any]:
     """Takes the user's own code out of `keywords`. Where that is a setting, "own" stands for it."""
     parts: dict[str, Any] = {}
+    if isinstance(keywords.get("features"), bool):
+        keywords.setdefault("no_features", not keywords.pop("features"))
     if isinstance(recipe := keywords.get("method"), Recipe):
         parts["method"], keywords["method"] = recipe, "own"
         for name, value in recipe.keywords.items():
@@ -87,10 +92,16 @@ def _settings(keywords: Mapping[str, Any], saved: FitSettings | None) -> FitSett
     return saved
 
 
-def with_splits(data: Data, vocabulary: Vocabulary, settings: FitSettings) -> Data:
+def with_splits(
+    data: Data, vocabulary: Vocabulary, settings: FitSettings, featured: bool = False
+) -> Data:
     """The tensors of `data` that a run keeps, with every split."""
     wanted = [vocabulary.relation(name)[0] for name in settings.relations]
-    data = ensure_splits(data, settings.seed, wanted)
+    whole, data = data, ensure_splits(data, settings.seed, wanted, settings.split_by)
+    if settings.split_by == "entity" and "val_mask" in whole and whole.val_mask.any():
+        raise InputError("split_by chooses how fit makes splits, but this graph has its own")
+    if featured and not data.val_mask.any():  # a tree: each of its triples would cut it apart
+        data = ensure_splits(whole, settings.seed, wanted, "entity")
     trained = set(data.edge_type[data.train_mask].unique().tolist())
     for name, relation in zip(settings.relations, wanted, strict=True):
         if relation not in trained:
@@ -130,9 +141,11 @@ def fit(
             state = "no {} of your own" if name in parts else "your own {}: pass it again"
             raise InputError(f"the run to resume started with {state.format(name)}")
 
-        data = load()
+        data = without_derived(load())
         vocabulary = Vocabulary.from_data(data)
-        data = with_splits(data, vocabulary, settings).to(device)
+        content = Content(vocabulary) if settings.no_features else Content.of(data, vocabulary)
+        featured = bool(content.as_attributes() or settings.text_model)
+        data = with_splits(data, vocabulary, settings, featured).to(device)
         fingerprint = _fingerprint(data)
         before = _fingerprint(finished.data) if finished else journal.notes.get("graph")
         if before not in (None, fingerprint):
@@ -140,6 +153,8 @@ def fit(
         if finished is not None:
             log.info("The run in %s has already finished.", out)
             return finished
+        if journal.notes.setdefault("features", own := content.fingerprint()) != own:
+            raise InputError(f"the run in {out} was started on other features than these")
 
         if settings.minutes is None and settings.steps is None:
             settings = settings.updated({"minutes": default_minutes(int(data.train_mask.sum()))})
@@ -149,9 +164,10 @@ def fit(
         journal.notes |= {"settings": asdict(settings), "graph": fingerprint}
         check_choice("method", settings.method, ["own"] if "method" in parts else RECIPES)
         recipe = parts.pop("method", None) or RECIPES[settings.method]
-        stages = Stages(data, vocabulary, settings, recipe, parts, journal)
-        journal.checkpoint()
         with journal.showing(progress, settings.minutes and 60 * settings.minutes):
+            derivation = derive(data, content, settings, journal) if featured else None
+            stages = Stages(data, vocabulary, settings, recipe, parts, journal, derivation)
+            journal.checkpoint()
             run = stages.run()
         if out is not None and distributed.rank() == 0:
             run.save(out)

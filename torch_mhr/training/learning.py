@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from torch_mhr.ranking.answers import Answerer
 from torch_mhr.run import Model
 from torch_mhr.segments import spaced
 from torch_mhr.settings import FitSettings, ScorerSettings, WalkerSettings
+from torch_mhr.training.newcomers import Newcomers
 from torch_mhr.training.plan import plan_scorer
 from torch_mhr.training.recipes import Recipe
 from torch_mhr.walk import MHRWalker
@@ -56,7 +57,10 @@ class Clock:
 
 
 class Learning:
-    """What the spells of one fit share. `val` are its validation triples, of `wanted` relations."""
+    """What the spells of one fit share. `val` are its validation triples, of `wanted` relations.
+
+    `scored` is what the scorer knows: no derived relation, nor an entity after the last with facts.
+    """
 
     def __init__(
         self,
@@ -64,11 +68,13 @@ class Learning:
         recipe: Recipe,
         plan: WalkerSettings,
         sizes: Sizes,
+        scored: Sizes,
         wanted: list[int],
         val: Tensor,
         clock: Clock,
     ) -> None:
         self.settings, self.recipe, self.plan, self.sizes = settings, recipe, plan, sizes
+        self.scored, self.newcomers = scored, cast(Newcomers | None, None)
         self.wanted, self.val, self.clock, self.journal = wanted, val, clock, clock.journal
         self.casting, self.batch_size = casting(), settings.batch_size or recipe.batch_size
         self.levels = "levels" in self.journal.notes
@@ -85,22 +91,30 @@ class Learning:
         return with_inverses(triples, self.sizes.num_relations) if both else triples
 
     def _scorer_share(self, triples: Tensor) -> float:
-        counts = self.recipe.ranking and is_dense(triples.size(1), self.sizes.num_nodes)
-        return 0.5 if counts else 0.2
+        counts = self.recipe.ranking and is_dense(triples.size(1), self.scored.num_nodes)
+        return (0.5 if counts else 0.2) * (1 if self.newcomers is None else 0.7)
+
+    def with_wanted(self, triples: Tensor) -> Tensor:
+        """What a scorer trains on. A rare relation would hardly be seen without repeats."""
+        wanted = of_relations(triples, self.wanted)
+        repeats = min(triples.size(1) // max(2 * wanted.size(1), 1), 10)
+        return torch.cat([triples, wanted.repeat(1, repeats)], dim=1)
 
     def _pretraining(self, triples: Tensor, val: Tensor) -> Pretraining:
-        if self.wanted:  # a rare relation would hardly be seen otherwise
-            wanted = of_relations(triples, self.wanted)
-            repeats = min(triples.size(1) // (2 * wanted.size(1)), 10)
-            triples = torch.cat([triples, wanted.repeat(1, repeats)], dim=1)
-        own = ScorerSettings(**self.journal.notes["scorer plan"])
-        return Pretraining(self.settings.scorer, triples, val, *self.sizes, own)
+        own, val = (
+            ScorerSettings(**self.journal.notes["scorer plan"]),
+            val[:, self.scored.cover(val)],
+        )
+        return Pretraining(self.settings.scorer, self.with_wanted(triples), val, *self.scored, own)
+
+    def _as_scorer(self, model: Any) -> Scorer:
+        return Scorer(model.requires_grad_(False), *self.sizes, copy=False, known=self.scored)
 
     def scorer(self, triples: Tensor, spare: float) -> Scorer:
         """Trains the scorer and, while its share of the time lasts, tries other penalties."""
         settings, journal = self.settings, self.journal
         until = self.clock.deadline("scorer", self._scorer_share(triples), spare)
-        planned = plan_scorer(settings, triples, self.sizes.num_nodes, until - journal.now())
+        planned = plan_scorer(settings, triples, self.scored.num_nodes, until - journal.now())
         own = journal.notes.setdefault("scorer plan", agree(asdict(planned)))
         job = self._pretraining(triples, self.val)
         steps = settings.scorer_steps or settings.steps or max(job.steps_for(SCORER_EPOCHS), 600)
@@ -118,21 +132,29 @@ class Learning:
                 if score > best_score:  # type: ignore[operator]
                     best, best_score = model, score
                     own["regularization"] = job.settings.regularization
-        return Scorer(best.requires_grad_(False), *self.sizes, copy=False)
+        return self._as_scorer(best)
 
     def validate(self, walker: MHRWalker) -> float:
         known = TripleSet(self.val, walker.graph.num_nodes, self.sizes.num_relations)
         answer = partial(Answerer(walker.frozen()).answer, beam_size=min(self.plan.beam_size, 32))
         return summarize(filtered_ranks(answer, self.queries, known))["mrr"]
 
-    def _train(self, stage: str, walker: MHRWalker, loss: Any, budget: Budget, checks: int) -> None:
-        """Without `checks`, it goes on gently from trained weights."""
+    def _train(self, stage: str, walker: MHRWalker, loss: str, budget: Budget, checks: int) -> None:
+        """Without `checks`, it goes on gently from trained weights. `loss` names a method."""
         examples = self._directed(of_relations(walker.triples, self.wanted))
+
+        def of_triples(view: MHRWalker, triples: Tensor) -> Tensor:
+            return getattr(view, loss)(*triples)
+
+        def of_batch(index: Tensor) -> Tensor:
+            return of_triples(walker, examples[:, index])
+
+        mixed = self.newcomers and self.newcomers.mixed_in(walker, examples, of_triples)
         train(
             stage,
             walker,
             walker.optimizer((self.settings.lr or 0.005) * (1 if checks else _LATER_LR)),
-            autocast(self.casting)(lambda index: loss(*examples[:, index])),
+            autocast(self.casting)(mixed or of_batch),
             examples=examples.size(1),
             batch_size=self.batch_size,
             budget=budget,
@@ -148,11 +170,11 @@ class Learning:
             budget = Budget(
                 self.clock.deadline("warm start", warm, spare), steps * warm, self.levels
             )
-            self._train("warm start", walker, walker.imitation_loss, budget, 1)
+            self._train("warm start", walker, "imitation_loss", budget, 1)
         if self.levels and self.val.size(1) == 0:  # nothing will level off
             steps = max(SCORER_EPOCHS * walker.triples.size(1) // self.batch_size, 100)
         budget = Budget(self.clock.deadline("walker", 1, spare), steps * (1 - warm), self.levels)
-        self._train("walker", walker, walker.loss, budget, 5)
+        self._train("walker", walker, "loss", budget, 5)
         chosen = "pooling" in self.settings.walker_settings or "pooling" not in self.recipe.planned
         if self.val.size(1) and not chosen:
             scores = {}
@@ -161,21 +183,23 @@ class Learning:
                 scores[walker.settings] = self.validate(walker)
             walker.settings = max(scores, key=scores.__getitem__)
 
+    def later_steps(self, stage: str) -> int:
+        return math.ceil(_LATER_STEPS * max(self.journal.notes[stage]["best step"], 1))
+
     def go_on(self, model: Model, suffix: str, until: float, frozen: bool = False) -> None:
         """A later spell, on the triples that `model` walks. A `frozen` walker sits it out."""
         (walker, ranker), journal = model, self.journal
-
-        def steps(stage: str) -> int:
-            return math.ceil(_LATER_STEPS * max(journal.notes[stage]["best step"], 1))
 
         if ranker is not None:
             ranker.prepare(walker.graph)
         if self.pretrains and walker.scorer is not None:
             stage, job = f"scorer{suffix}", self._pretraining(walker.triples, self.val[:, :0])
             ends = self.clock.deadline(stage, self._scorer_share(walker.triples), end=until)
-            arguments = Budget(ends, steps("scorer")), journal, self.settings.seed
+            arguments = Budget(ends, self.later_steps("scorer")), journal, self.settings.seed
             trained = job.run(stage, *arguments, walker.scorer.model)[0]
-            scorer = Scorer(trained.requires_grad_(False), *self.sizes, copy=False)
+            scorer = self._as_scorer(trained)
             scorer.calibration, walker.scorer = walker.scorer.calibration, scorer
         if not frozen:
-            self._train(f"walker{suffix}", walker, walker.loss, Budget(until, steps("walker")), 0)
+            self._train(
+                f"walker{suffix}", walker, "loss", Budget(until, self.later_steps("walker")), 0
+            )

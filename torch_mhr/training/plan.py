@@ -76,18 +76,24 @@ def plan_walker(
     val: Tensor,
     sizes: Sizes,
     exclude: list[int],
+    derived: Tensor,
+    given: Sizes,
 ) -> WalkerSettings:
     """The recipe's walker, sized for the graph, with the user's settings on top."""
+    # A shared attribute joins nearly any pair, and says little of it.
+    linked = torch.cat([train, derived[:, derived[2] < given.num_nodes]], dim=1)
     names = WalkerSettings.names()
     fixed = {name: value for name, value in recipe.keywords.items() if name in names}
     if settings.inductive:
         fixed |= {"entity_embeddings": False, "structure": True}
     fixed |= settings.walker_settings
-    fan = branching(train, fixed.get("max_actions", WalkerSettings.max_actions))
+    limit = fixed.get("max_actions", WalkerSettings.max_actions)
+    fan = branching(torch.cat([train, derived], dim=1), limit)
+    fewest = 3 if derived.numel() else 1  # an attribute, another entity that has it, and its fact
     plan: dict[str, Any] = {
         "hidden_channels": 64,
         "num_layers": 1,
-        "max_hops": fixed.get("max_hops") or _hops(train, val, sizes, exclude, fan),
+        "max_hops": fixed.get("max_hops") or max(_hops(linked, val, sizes, exclude, fan), fewest),
         "sparse": sizes.num_nodes > 30_000,
     }
     if "beam_size" in recipe.planned:

@@ -1,4 +1,4 @@
-"""The stages of a fit, in order: the scorer, the walker and the answer ranker.
+"""The stages of a fit, in order: the scorers, the walker and the answer ranker.
 
 The scorer and the walker learn in up to three spells, each going on from the last on more triples:
 without some training triples, with all of them, and with all of the user's facts. So the triples
@@ -16,6 +16,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_mhr.data import Vocabulary, hidden_twins, split_triples
+from torch_mhr.derived.derivation import Derivation
 from torch_mhr.errors import InputError
 from torch_mhr.evaluation import distinct_queries, filtered_ranks, first_copies
 from torch_mhr.graph.graph import Graph
@@ -27,15 +28,18 @@ from torch_mhr.optim import Budget, Journal, seeded
 from torch_mhr.optim.distributed import sparse_gradients_work
 from torch_mhr.ranking.answers import Answerer
 from torch_mhr.ranking.calibration import held_out_rates
+from torch_mhr.ranking.feature_scores import FeatureScores
 from torch_mhr.ranking.ranker import DIRECT_LINK, Ranker, read_start
 from torch_mhr.ranking.votes import BASELINES
 from torch_mhr.run import Model, Run, visible_part
 from torch_mhr.segments import arange_like, spaced, where
 from torch_mhr.settings import FitSettings, WalkerSettings, check_parts
 from torch_mhr.training import plan
-from torch_mhr.training.adjusting import Shortlists, adjust_ranker, calibrate
+from torch_mhr.training.adjusting import Shortlists, adjust_ranker, calibrate, offset_newcomers
 from torch_mhr.training.examples import MOST_QUERIES, Examples, collect, num_empty
 from torch_mhr.training.learning import LATER_SPELL, Clock, Learning, of_relations
+from torch_mhr.training.newcomers import Newcomers, touching
+from torch_mhr.training.reading import Reading
 from torch_mhr.training.recipes import Recipe
 from torch_mhr.walk import MHRWalker
 
@@ -47,6 +51,7 @@ _WORTH_A_SPELL = 1.01  # facts for each training triple; fewer would change noth
 # With fewer validation triples, and at least so many seconds, some training triples join them.
 _ENOUGH_VALIDATION, _SECONDS_TO_CROSS_FIT = 1500, 20
 _SECONDS_TO_LEARN_A_QUERY = 0.001
+_MOST_FOR_NEWCOMERS = 5000  # questions on the graph without the newcomers' facts
 _COMPARED = 1000  # validation queries on which the baselines are run
 
 
@@ -65,22 +70,34 @@ class Stages:
         recipe: Recipe,
         parts: dict[str, Any],
         journal: Journal,
+        derivation: Derivation | None = None,
     ) -> None:
         self.data, self.vocabulary, self.settings = data, vocabulary, settings
         self.recipe, self.parts, self.journal = recipe, dict(parts), journal
         self.own_scorer, self.features = (self.parts.pop(k, None) for k in ("scorer", "features"))
         self.train = split_triples(data, "train")
+        self.derivation, self.derived = derivation, self.train[:, :0]
         self.sizes = Sizes(int(self.train[[0, 2]].max()) + 1, int(self.train[1].max()) + 1)
-        self.visible = visible_part(data, self.sizes)
+        self.given = scored = self.sizes
+        if derivation is not None:  # now an entity needs no fact to take part
+            self.sizes, self.given = derivation.sizes, derivation.given
+            self.derived, last = (
+                derivation.triples.to(self.train),
+                data.edge_index[:, data.fact_mask],
+            )
+            scored = self.given._replace(num_nodes=int(last.max()) + 1)
+        self.visible = visible_part(data, self.given, derivation)
         self.wanted = [vocabulary.relation(name)[0] for name in settings.relations]
-        self.asked = directed_relations(self.wanted, self.sizes.num_relations, self.train.device)
+        learned = self.wanted or list(range(self.given.num_relations))
+        self.asked = directed_relations(learned, self.sizes.num_relations, self.train.device)
         excluded = {vocabulary.relation(name)[0] for name in settings.exclude_relations}
-        self.excluded = sorted(rel for rel in excluded if rel < self.sizes.num_relations)
+        self.excluded = sorted(rel for rel in excluded if rel < self.given.num_relations)
         val = of_relations(split_triples(self.visible, "val"), self.wanted)
         self.val = val[:, ~TripleSet(of_relations(self.train, self.wanted), *self.sizes).has(*val)]
         self.twins = hidden_twins(self.visible)
         self.made_splits = not torch.equal(data.fact_mask, data.train_mask)
         self.total = math.inf if settings.minutes is None else 60 * settings.minutes
+        self.total += journal.notes.get("extra seconds", 0)
 
         self.plan = self._planned()
         self._check()
@@ -88,14 +105,21 @@ class Stages:
         self.start = read_start(settings.start) if recipe.ranking else {}
         self.clock = Clock(journal, self.total, self.train.size(1))
         self.learning = Learning(
-            settings, recipe, self.plan, self.sizes, self.wanted, self.val, self.clock
+            settings, recipe, self.plan, self.sizes, scored, self.wanted, self.val, self.clock
         )
+        self.reading = None
+        if derivation is not None:
+            wanted = of_relations(self.train, self.wanted)
+            arguments = wanted, self.derived, self.sizes.num_nodes, settings.seed
+            self.learning.newcomers = Newcomers(*arguments)
+            self.reading = Reading(derivation, self.learning) if recipe.ranking else None
         batch_size, pretrains = self.learning.batch_size, self.learning.pretrains
-        plan.check_memory(settings, self.plan, batch_size, pretrains, self.train, self.sizes)
+        edges = torch.cat([self.train, self.derived], dim=1)
+        plan.check_memory(settings, self.plan, batch_size, pretrains, edges, self.sizes)
 
     def _planned(self) -> WalkerSettings:
         if "plan" not in self.journal.notes:
-            arguments = self.train, self.val, self.sizes, self.excluded
+            arguments = self.train, self.val, self.sizes, self.excluded, self.derived, self.given
             self.journal.notes["plan"] = asdict(
                 plan.plan_walker(self.settings, self.recipe, *arguments)
             )
@@ -136,7 +160,7 @@ class Stages:
                     wanted &= plan.links(self.train, self.sizes.num_nodes) == 1
             lone = self.made_splits or self.twins.numel() == 0
             aside = plan.set_aside(self.train, wanted, self.settings.seed, lone)
-        return aside, facts[:, self.sizes.cover(facts)] if grows else None
+        return aside, facts[:, self.given.cover(facts)] if grows else None
 
     @full_precision()
     def run(self) -> Run:
@@ -148,17 +172,30 @@ class Stages:
         )
         later = last + spell * (aside is not None)
 
+        reading, newcomers = self.reading, self._newcomers(first)
         scorer = learning.scorer(first, later) if learning.pretrains else self.own_scorer
-        model = self._new_model(scorer)
+        read = first if newcomers is None else first[:, ~newcomers]
+        scores = None if reading is None else reading.first(read, later)
+        model = self._new_model(scorer, scores)
+        if reading is not None:
+            reading.choose_share(model)
         early = Model(model.walker.on(None if aside is None else first), model.ranker)
-        learning.walker(early.walker, later + self._ranker_seconds(early, aside))
-        model.walker.settings, examples = early.walker.settings, []
+        learning.walker(early.walker, later + self._ranker_seconds(early, aside, newcomers))
+        model.walker.settings, examples, theirs = early.walker.settings, [], None
+        if newcomers is not None:
+            without = Model(model.walker.on(read), model.ranker)
+            until = clock.deadline("newcomers", 0.25, later)
+            # Without other questions, any newcomer that a path reaches would seem to be right.
+            held = torch.cat([first[:, newcomers], self.val], dim=1)
+            theirs = self._examples("newcomers", without, held, until)
         if aside is not None:
             until = clock.deadline("set aside", 0.3, later)
             examples.append(self._examples("set aside", early, self.train[:, aside], until))
             learning.go_on(model, ", all of train", clock.deadline("second spell", 0) + spell)
+        if reading is not None and (newcomers is not None or aside is not None):
+            reading.go_on(model, ", all of train", clock.deadline("second reading", 0.15, last))
         if self.ranks:
-            self.train_ranker(model, examples, last)
+            self.train_ranker(model, examples, last, theirs)
         elif self.val.size(1):
             self._compare(learning.queries, model.walker.graph, learning.validate(model.walker))
         else:
@@ -172,6 +209,8 @@ class Stages:
             final = model.twin()
             grown = Model(final.walker.on(facts), final.ranker)
             until = min(clock.deadline("last spell", 1), clock.deadline("it starts", 0) + 2 * spell)
+            if reading is not None:
+                reading.go_on(grown, ", all facts", clock.deadline("last reading", 0.25, end=until))
             learning.go_on(
                 grown, ", all facts", until, frozen=bool(grown.walker.policy.own_parts())
             )
@@ -183,11 +222,17 @@ class Stages:
             int(self.data.test_mask.sum()),
         )
         model.walker.eval()
-        return Run(
-            self.settings, self.data, self.vocabulary, model, self.journal.history, sizes, final
-        )
+        fitted = model, self.journal.history, sizes, final
+        return Run(self.settings, self.data, self.vocabulary, *fitted, derivation=self.derivation)
 
-    def _new_model(self, scorer: Any) -> Model:
+    def _newcomers(self, triples: Tensor) -> Tensor | None:
+        """Which of `triples` show the ranker what the facts of an entity with no edges are like."""
+        if not self.ranks or self.learning.newcomers is None:
+            return None
+        own = touching(triples, self.learning.newcomers.examples)
+        return own if of_relations(triples[:, own], self.wanted).numel() and not own.all() else None
+
+    def _new_model(self, scorer: Any, scores: FeatureScores | None) -> Model:
         with seeded(self.train.device, self.settings.seed, "walker"):
             options: Any = {"exclude_relations": self.excluded, "twins": self.twins}
             walker = MHRWalker(self.visible, scorer, **options, **asdict(self.plan) | self.parts)
@@ -201,17 +246,20 @@ class Stages:
             if graph.dropped_edges
             else "No edge is dropped.",
         )
-        return Model(walker, self.new_ranker() if self.recipe.ranking else None)
+        return Model(walker, self.new_ranker(scores) if self.recipe.ranking else None)
 
-    def new_ranker(self) -> Ranker:
+    def new_ranker(self, scores: FeatureScores | None = None) -> Ranker:
         with seeded(self.train.device, self.settings.seed, "ranker"):
-            ranker = Ranker.from_start(self.start, self.sizes.num_relations, self.features or ())
+            further = [*filter(None, [scores]), *(self.features or ())]
+            ranker = Ranker.from_start(self.start, self.sizes.num_relations, further)
         for name in () if self.settings.direct_link else DIRECT_LINK:
             ranker.scale[ranker.columns.index(name)] = 0
         ranker.longest.fill_(self.settings.walker_settings.get("max_hops", ranker.longest))
         return ranker.to(self.train.device)
 
-    def _ranker_seconds(self, model: Model, aside: Tensor | None) -> float:
+    def _ranker_seconds(
+        self, model: Model, aside: Tensor | None, newcomers: Tensor | None
+    ) -> float:
         """Prepares the ranker's features. Returns what it will need, from a few timed searches."""
         if model.ranker is not None:
             model.ranker.prepare(model.walker.graph)
@@ -224,25 +272,39 @@ class Stages:
             pass
         each = (self.journal.now() - began) / len(probe)
         real = min(len(head), MOST_QUERIES) + (0 if aside is None else int(aside.sum()) * 3 // 2)
+        if newcomers is not None:
+            real += min(3 * (len(head) + int(newcomers.sum())), _MOST_FOR_NEWCOMERS)
         seconds = (real + num_empty(len(head))) * each + real * _SECONDS_TO_LEARN_A_QUERY + 1
         return min(seconds, 0.4 * (self.total - self.journal.now()))
 
-    def train_ranker(self, model: Any, earlier: list[Examples], spare: float) -> None:
+    def train_ranker(
+        self, model: Any, earlier: list[Examples], spare: float, newcomers: Examples | None = None
+    ) -> None:
         """Adjusts the ranker on the validation triples and `earlier` ones, and calibrates it."""
         settings, ranker = self.settings, model.ranker
         own = self._examples(
             "examples", model, self.val, self.clock.deadline("examples", 0.65, spare)
         )
         every = Examples.join([own, *earlier])
-        budget = Budget(self.clock.deadline("ranker", 0.5, spare), 2 * (settings.steps or math.inf))
+        steps = 2 * (settings.steps or math.inf)
+        budget = Budget(self.clock.deadline("ranker", 0.5, spare), steps)
         validated = arange_like(every.rel) < len(own.rel)
         adjust_ranker(ranker, every, validated, budget, self.journal, settings.seed)
+        if newcomers is not None:
+            every = Examples.join([newcomers, own])
+            budget = Budget(self.clock.deadline("newcomers' ranker", 0.5, spare), steps)
+            validated = torch.ones_like(every.real)
+            adjust_ranker(ranker, every, validated, budget, self.journal, settings.seed, True)
+            offset_newcomers(ranker, own)
         held = with_inverses(self.val, self.sizes.num_relations)
         walked = model.walker.graph.rel_size
         ranker.calibrator.rate = held_out_rates(
             held[1].bincount(minlength=len(walked)), walked, self.asked
         )
         calibrate(ranker, own)
+        if newcomers is not None:
+            ranker.newcomer_calibrator.expect_all_facts()
+            calibrate(ranker, newcomers, newcomers=True)
 
         asked = where(own.real)[:_COMPARED]
         held = held[:, torch.isin(held[1] << 32 | held[0], (own.rel << 32 | own.head)[asked])]
@@ -251,13 +313,13 @@ class Stages:
         self._compare(held, model.walker.graph, mrr)
 
     def _examples(self, stage: str, model: Model, held: Tensor, until: float) -> Examples:
-        answerer, validating = Answerer(model.walker.frozen(), model.ranker), held is self.val
+        answerer, validating = Answerer(model.walker.frozen(), model.ranker, held), held is self.val
         lone = self.twins.numel() == 0 or (self.made_splits and not validating)
         held = with_inverses(of_relations(held, self.wanted), self.sizes.num_relations)
-        relations = self.asked if validating else None
-        return collect(
-            stage, answerer, held, relations, lone, self.journal, self.settings.seed, until
-        )
+        relations = None if stage == "set aside" else self.asked
+        most = _MOST_FOR_NEWCOMERS if stage == "newcomers" else math.inf
+        arguments = relations, lone, self.journal, self.settings.seed, until, most
+        return collect(stage, answerer, held, *arguments)
 
     def _compare(self, queries: Tensor, graph: Graph, mrr: float) -> None:
         """Says how `mrr`, on directed validation triples, stands beside the untrained baselines."""

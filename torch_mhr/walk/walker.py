@@ -15,8 +15,9 @@ from torch_mhr.data import hidden_twins, load_kg, split_triples
 from torch_mhr.errors import InputError
 from torch_mhr.evaluation import Scores, filtered_ranks, first_copies
 from torch_mhr.graph.checks import check_ids
+from torch_mhr.graph.derived import given_sizes
 from torch_mhr.graph.graph import Graph
-from torch_mhr.graph.index import TripleSet, with_inverses
+from torch_mhr.graph.index import Sizes, TripleSet, with_inverses
 from torch_mhr.graph.triples import all_triples
 from torch_mhr.kge import Scorer
 from torch_mhr.metrics import Metrics, summarize
@@ -40,6 +41,7 @@ class MHRWalker(nn.Module):
     Args:
         data: Anything that `load_kg` takes. Where `train_mask` exists, only those edges are
             walked. With R relations, relation r + R is the inverse of r and asks for heads.
+            Derived edges are walked, and never trained on as queries.
         scorer: A trained `KGEModel`. A frozen copy gives the worth-trying reward.
         reward: Your own reward, in place of the method's.
         encoder: Your own encoder; see `Policy`.
@@ -83,7 +85,9 @@ class MHRWalker(nn.Module):
         self.exclude_relations = tuple(exclude_relations)
         for relation in self.exclude_relations:
             check_number("each of exclude_relations", relation, 0, self.num_relations - 1)
-        self.triples = split_triples(data, "train")
+        self.given, edges = given_sizes(data), split_triples(data, "train")
+        stated = edges[1] < self.given.num_relations
+        self.triples, self.derived = edges[:, stated], edges[:, ~stated]
         if self.triples.size(1) == 0:
             raise InputError("data has no training edges")
         twins = hidden_twins(data) if twins is None else twins
@@ -96,7 +100,7 @@ class MHRWalker(nn.Module):
         self._table: Tensor | None = None
 
         if scorer is not None and not isinstance(scorer, Scorer):
-            scorer = Scorer(scorer, self.num_nodes, self.num_relations)
+            scorer = Scorer(scorer, self.num_nodes, self.num_relations, known=self._scored())
         self.scorer = scorer
         self.to(self.triples.device)
         self._graph = self.graph
@@ -110,6 +114,12 @@ class MHRWalker(nn.Module):
             own.node_emb.weight.data[: len(nodes)] = nodes
             self.policy.rel_emb.weight.data[: len(rels)] = rels
 
+    def _scored(self) -> Sizes:
+        """What a scorer must know. An entity may have derived edges alone."""
+        if self.derived.numel() == 0:
+            return self.given
+        return self.given._replace(num_nodes=int(self.triples[::2].max()) + 1)
+
     def __setattr__(self, name: str, value: Any) -> None:
         # The scorer is no submodule: it stays out of parameters(), state_dict() and train().
         (object if name == "scorer" else nn.Module).__setattr__(self, name, value)
@@ -121,13 +131,15 @@ class MHRWalker(nn.Module):
             types = self.data.node_type.to(self.triples) if "node_type" in self.data else None
             limits = self.settings.max_actions, self.exclude_relations, self.settings.no_answer
             with torch.inference_mode(False):  # training may use it later
+                edges = torch.cat([self.triples, self.derived], dim=1)
                 self._graph = Graph(
-                    self.triples, self.num_nodes, self.num_relations, *limits, types
+                    edges, self.num_nodes, self.num_relations, *limits, types, self.given
                 )
         return self._graph
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        self.triples, self._graph, self._table = fn(self.triples), None, None
+        self.triples, self.derived = fn(self.triples), fn(self.derived)
+        self._graph = self._table = None
         if self.scorer is not None:
             self.scorer._apply(fn)
         return super()._apply(fn, recurse)
@@ -263,7 +275,7 @@ class MHRWalker(nn.Module):
 
         def best(tree: PathTree, graph: Graph, part: slice, *_: Tensor) -> Paths:
             index = segment_topk(tree.log_prob, tree.query, part.stop - part.start, width)
-            index = index[pick(tree.answer, index) < self.num_nodes]  # NO_ANSWER is no entity
+            index = index[pick(tree.answer, index) < self.given.num_nodes]  # no value, no NO_ANSWER
             paths = tree.paths(graph, index)
             return replace(paths, query=pick(order[part], paths.query))
 
@@ -310,9 +322,15 @@ class MHRWalker(nn.Module):
         view.triples, view._table = self.triples if triples is None else triples, None
         return view
 
-    def frozen(self, triples: Tensor | None = None) -> Self:
-        """`on`, for searching: it computes entities' vectors once, so it ignores later training."""
+    def frozen(self, triples: Tensor | None = None, facts_only: bool = False) -> Self:
+        """`on`, for searching: it computes entities' vectors once, so it ignores later training.
+
+        With `facts_only` it takes no derived edge.
+        """
         view = self.on(triples)
+        if facts_only:
+            view.exclude_relations += tuple(range(self.given.num_relations, self.num_relations))
+            view._graph = None
         view._table = view._every_entity()
         return view
 
@@ -323,7 +341,7 @@ class MHRWalker(nn.Module):
 
     def entity_vectors(self) -> Tensor:
         """The vector by which the policy knows each entity, [num_nodes, hidden_channels]."""
-        return self._every_entity()[: self.num_nodes].clone()
+        return self._every_entity()[: self.given.num_nodes].clone()
 
     def twin_pairs(self) -> Tensor:
         """The `twins` in use, [2, K]."""
