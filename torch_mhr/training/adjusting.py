@@ -44,7 +44,8 @@ _CALIBRATED, _TOP = 14_000, 16
 _CAUTIOUS = (40, 40, 40, 40), (2, 2, 2, 2), (3, 3, 3, 3)
 _LOOSE = (0.4, 40, 40, 0.4), (0.1, 2, 2, 0.1), (3, 3, 3, 3)
 _FREE = (0.4, 4, 4, 4), (0.1, 0.5, 0.5, 0.5), (0.3, 1, 1, 1)  # the start has seen no newcomer
-_HITS_TO_CHOOSE = 300
+# A smaller gain in log-loss may be noise, which the top of a long list would then collect.
+_HITS_TO_CHOOSE, _CLEAR_GAIN = 300, 0.01
 _OFFSETS = 0.0, -0.75, -1.5, -3.0, -5.0
 
 
@@ -249,7 +250,8 @@ def calibrate(
 
     stiffness: Any = _FREE if newcomers else _CAUTIOUS
     if not newcomers and (tops.true & own).sum() >= _HITS_TO_CHOOSE:
-        stiffness = agree(min(_CAUTIOUS, _LOOSE, key=cross_validated))
+        gains = cross_validated(_LOOSE) < (1 - _CLEAR_GAIN) * cross_validated(_CAUTIOUS)
+        stiffness = _LOOSE if agree(gains) else _CAUTIOUS
     fitted(calibrator, torch.ones_like(tops.true), stiffness)
     if given_answer:
         model = ranker.newcomer_given_answer if newcomers else ranker.given_answer
