@@ -1,7 +1,7 @@
 """`Derivation`: a graph's derived edges, and all that is needed to show them and to make more."""
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple, get_args
@@ -127,19 +127,20 @@ class Derivation:
         out.derived_kinds, out.num_values = [kind for kind, _ in self.relations], len(self.values)
         return out
 
-    def inputs(self) -> Inputs:
-        content = self.content
+    def inputs(self, by_name: Sequence[int] = ()) -> Inputs:
+        """The first call settles the tokens. The entities `by_name` get one of their own."""
+        content, own = self.content, [(f"#{key}",) for key in self.content.vocabulary.entity_keys()]
         fields: list[Any] = content.word_fields if any(s.reads_text for s in self.sources) else []
         for source in self.sources:
             if source.kind == "attribute":
                 keys = source.values(content)[0]
                 fields.append(([tuple(f"{source.of}={k}" for k in own) for own in keys], 2.0, 0.0))
-        fields = fields or [([()] * content.size, 1.0, 0.0)]
         if self.tokens is None:
             documents = zip(*(field[0] for field in fields), strict=True)
             self.tokens = shared_tokens(map(chain.from_iterable, documents))
+            self.tokens += [own[entity][0] for entity in by_name]
         blocks = {k: v for source in self.sources for k, v in source.vectors(content).items()}
-        return Inputs(Bags.of(fields, self.tokens), blocks)
+        return Inputs(Bags.of([*fields, (own, 4.0, 0.0)], self.tokens), blocks)
 
     def quote(self, head: int, relation: int, tail: int) -> str | None:
         """The words that made a derived edge, if words did."""

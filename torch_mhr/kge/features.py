@@ -1,4 +1,4 @@
-"""The feature scorer: it knows an entity by its features alone, so it can score a new one."""
+"""The feature scorer: it knows an entity by its features, so it can score a new one."""
 
 import math
 from typing import Any

@@ -5,10 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_geometric.data import Data
 
+from torch_mhr.derived.content import Content
 from torch_mhr.derived.derivation import Derivation
 from torch_mhr.evaluation import filtered_ranks
+from torch_mhr.graph.features import has_features
 from torch_mhr.graph.index import TripleSet, with_inverses
+from torch_mhr.graph.triples import degrees
 from torch_mhr.kge.features import FeaturePretraining
 from torch_mhr.metrics import summarize
 from torch_mhr.optim import Budget
@@ -16,19 +20,31 @@ from torch_mhr.optim.distributed import agree
 from torch_mhr.ranking.answers import Answerer
 from torch_mhr.ranking.feature_scores import FeatureScores
 from torch_mhr.run import Model
-from torch_mhr.segments import spaced
+from torch_mhr.segments import spaced, where
 from torch_mhr.training.learning import Learning
 
 _TIME_SHARE, _EPOCHS, _FEWEST_STEPS = 0.25, 12, 300
+_HUBS, _SMALLEST_HUB, _MOST_BY_NAME = 0.9, 10, 30_000  # a quantile of degree; a degree; entities
 _SHARES = 0.0, 0.25, 0.5, 0.75, 1.0
 _COMPARED_SCORES = 10**7  # validation triples times entities
+
+
+def _known_by_name(content: Content, train: Tensor) -> list[int]:
+    """Entities with no features, such as classes, which would all look alike; and hubs."""
+    degree = degrees(train, content.size).cpu()
+    featured = has_features(Data(num_nodes=content.size, **content.as_attributes()))
+    hub = max(int(degree.kthvalue(max(int(_HUBS * len(degree)), 1)).values), _SMALLEST_HUB)
+    chosen = where((degree > hub) | (~featured & (degree > 1)))
+    return chosen[degree[chosen].argsort(descending=True, stable=True)[:_MOST_BY_NAME]].tolist()
 
 
 class Reading:
     """The feature scorer's spells."""
 
-    def __init__(self, derivation: Derivation, learning: Learning) -> None:
-        self.derivation, self.learning, self.inputs = derivation, learning, derivation.inputs()
+    def __init__(self, derivation: Derivation, learning: Learning, train: Tensor) -> None:
+        self.derivation, self.learning = derivation, learning
+        by_name = [] if learning.settings.inductive else _known_by_name(derivation.content, train)
+        self.inputs = derivation.inputs(by_name)
 
     def _job(self, triples: Tensor, val: Tensor) -> FeaturePretraining:
         tokens, relations = len(self.derivation.tokens or ()), self.derivation.given.num_relations

@@ -112,7 +112,9 @@ class Stages:
             wanted = of_relations(self.train, self.wanted)
             arguments = wanted, self.derived, self.sizes.num_nodes, settings.seed
             self.learning.newcomers = Newcomers(*arguments)
-            self.reading = Reading(derivation, self.learning) if recipe.ranking else None
+            self.reading = (
+                Reading(derivation, self.learning, self.train) if recipe.ranking else None
+            )
         batch_size, pretrains = self.learning.batch_size, self.learning.pretrains
         edges = torch.cat([self.train, self.derived], dim=1)
         plan.check_memory(settings, self.plan, batch_size, pretrains, edges, self.sizes)
