@@ -3,6 +3,7 @@ site_description: Knowledge graph reasoning for PyTorch Geometric, with a path b
 nav:
   - Getting started: index.md
   - Your own graph: your-graph.md
+  - Text and features: features.md
   - PyG and OGB: pyg-and-ogb.md
   - Answers and explanations: answers.md
   - Fitting: fitting.md
@@ -10,6 +11,7 @@ nav:
   - Notebooks:
       - notebooks/quick-start.md
       - notebooks/your-csv.md
+      - notebooks/new-entity.md
       - notebooks/walker-loop.md
       - notebooks/new-method.md
       - notebooks/rgcn.md

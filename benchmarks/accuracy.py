@@ -70,7 +70,7 @@ def without_direct_link(reasoner: Reasoner) -> Reasoner:
     stages = Stages(run.data, run.vocabulary, settings, RECIPES["guided"], {}, Journal())
     model = Model(run.model.walker, stages.new_ranker())
     model.ranker.prepare(model.walker.graph)
-    stages.train_ranker(model, [], spare=0)
+    stages.judging.fit_ranker(model, spare=0)
     return Reasoner(replace(run, model=model))
 
 

@@ -116,13 +116,11 @@ class Run:
             "held_out": self.held_out,
             "history": self.history,
         }
-        files = {GRAPH: graph_tensors(self.data), NAMES: self.vocabulary.to_json()}
+        files: Any = {GRAPH: graph_tensors(self.data), NAMES: self.vocabulary.to_json()}
         if self.derivation is not None:
             plain, tensors = self.derivation.saved()
-            files[NAMES], files[GRAPH] = (
-                files[NAMES] | {"derived": plain},
-                files[GRAPH] | with_prefix("derived", tensors),
-            )
+            files[NAMES]["derived"] = plain
+            files[GRAPH] |= with_prefix("derived", tensors)
         if ranker is not None and ranker.feature_scores is not None:
             manifest["feature_scorer"] = ranker.feature_scores.scorer.model.arguments()
         write_run(folder, manifest, files | {WEIGHTS: weights}, self.history)

@@ -10,7 +10,7 @@ from tests.graphs import QUICK, family_rows, family_splits, frame, graph_of, ran
 from torch_mhr import MHRWalker, Reasoner, load_kg, ranking
 from torch_mhr.data import split_triples
 from torch_mhr.optim import Budget, Journal, MixedOptimizer, train
-from torch_mhr.training import stages
+from torch_mhr.training import judging, stages
 
 
 def as_set(triples):
@@ -19,7 +19,7 @@ def as_set(triples):
 
 @pytest.mark.parametrize("supplied", [False, True])
 def test_held_out_triples_are_searched_before_any_weight_sees_them(supplied, monkeypatch):
-    trained, collected, loss, collect = set(), [], MHRWalker.loss, stages.collect
+    trained, collected, loss, collect = set(), [], MHRWalker.loss, judging.collect
 
     def noting(self, *batch):
         trained.update(as_set(self.triples))
@@ -31,7 +31,7 @@ def test_held_out_triples_are_searched_before_any_weight_sees_them(supplied, mon
         return collect(stage, answerer, held, *arguments)
 
     monkeypatch.setattr(MHRWalker, "loss", noting)
-    monkeypatch.setattr(stages, "collect", checking)
+    monkeypatch.setattr(judging, "collect", checking)
     data = load_kg(**family_splits()) if supplied else frame(family_rows())
     reasoner = Reasoner.fit(data, **QUICK | {"steps": 8})
     splits = [as_set(split_triples(reasoner.data, name)) for name in ("train", "val", "test")]

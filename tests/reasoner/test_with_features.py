@@ -13,7 +13,7 @@ from tests.graphs import QUICK, frame, graph_of, library, random_triples
 from torch_mhr import Reasoner, load_kg
 from torch_mhr.data import ensure_splits, split_triples
 from torch_mhr.errors import InputError, UnknownNameError
-from torch_mhr.transforms import AddPredictedEdges
+from torch_mhr.transforms import AddEmbeddings, AddPredictedEdges
 
 FACTS, NODES = library()
 TRUE = {(head, relation): tail for head, relation, tail in FACTS.itertuples(index=False)}
@@ -142,6 +142,8 @@ def test_x_of_several_widths_with_gaps():
     assert reasoner.evaluate()["relations"]["joins"]["tail"]["mrr"] > 0.9
     data["user"].x = torch.cat([data["user"].x, data["user"].x[4:5].nan_to_num() + 0.1])
     assert reasoner.with_graph(data).predict(("user", 240), "joins")[0].entity.id == 4
+    wider = AddEmbeddings(reasoner)(data)
+    assert reasoner.with_graph(wider).predict(("user", 240), "joins")[0].entity.id == 4
     data["user"].x = data["user"].x[:, :7]
     with pytest.raises(InputError, match="7 columns; the run had 40"):
         reasoner.with_graph(data)
@@ -221,3 +223,10 @@ def test_other_methods_and_parts_take_features_too(option, tmp_path):
     answers = reasoner.predict("b3", "genre", top=30).answers
     assert any(step.derived for step in steps_of(answers))
     assert json.dumps(reasoner.explain("b3", "genre", "genre0").to_json())
+
+
+def test_a_new_entity_of_no_known_type_gets_answers_of_the_right_type():
+    kinds = {"written_by": "author", "genre": "genre", "printed_by": "press", "shelf": "shelf"}
+    typed = FACTS.assign(head_type="book", tail_type=FACTS["relation"].map(kinds))
+    reasoner = Reasoner.fit(typed, nodes=NODES, **FAST).with_graph(nodes=NODES[:1].assign(id="n"))
+    assert {answer.entity.type for answer in reasoner.predict("n", "genre")} == {"genre"}

@@ -95,13 +95,16 @@ class Source:
         if self.of == "words":
             yield neighbours.by_words(content.bags, NEIGHBOURS)
         for rows, table in self.vectors(content).values():
-            head, tail, place = neighbours.by_vectors(neighbours.comparable(table), NEIGHBOURS)
-            yield torch.stack([rows[head], rows[tail], place])
+            if table.any():  # or all rows are the same
+                head, tail, place = neighbours.by_vectors(neighbours.comparable(table), NEIGHBOURS)
+                yield torch.stack([rows[head], rows[tail], place])
 
 
 def word_edges(content: Content) -> Edges:
-    """From each entity to its words, as if they were values. Nearest entities share rare words, so
-    only these edges show what the common ones tell the feature scorer."""
+    """From each entity to its words, as if they were values.
+
+    Nearest entities share rare words, so only these edges show what the common ones could tell.
+    """
     (_, row), token, _ = content.bags
     telling = token.bincount()[token] <= content.size / 2
     words = [""] * (int(token.max()) + 1)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from torch_mhr import storage
 from torch_mhr.errors import InputError, is_out_of_memory
+from torch_mhr.graph.triples import log
 from torch_mhr.io.download import download_root
 from torch_mhr.segments import locate, where
 
@@ -69,9 +71,10 @@ class TextModel:
         vectors = torch.zeros(len(keys), self.model.get_embedding_dimension(), dtype=torch.half)
         missing = torch.ones_like(keys, dtype=torch.bool)
         for path in sorted(folder.glob("*.safetensors")):
-            saved = storage.read_tensors(path)[0]
-            at, found = locate(keys, saved["keys"])
-            vectors[at[found]], missing[at[found]] = saved["vectors"][found], False
+            with suppress(InputError):  # what a damaged file held is encoded again
+                saved = storage.read_tensors(path)[0]
+                at, found = locate(keys, saved["keys"])
+                vectors[at[found]], missing[at[found]] = saved["vectors"][found], False
         parts = [part for part in where(missing).split(AT_ONCE) if len(part)]
         for done, part in enumerate(parts):
             progress(done * AT_ONCE, int(missing.sum()))
@@ -79,7 +82,14 @@ class TextModel:
             options: Any = {"convert_to_tensor": True, "show_progress_bar": False}
             found = self.model.encode(own, batch_size=_BATCH, **options).float()
             vectors[part] = torch.nn.functional.normalize(found).half().cpu()
-            folder.mkdir(parents=True, exist_ok=True)
-            with storage.output(folder / f"{int(keys[part[0]]) % 2**64:x}.safetensors") as scratch:
-                storage.dump_tensors(scratch, {"keys": keys[part], "vectors": vectors[part]})
+            _keep(folder, keys[part], vectors[part])
         return vectors[place] * torch.tensor(list(map(bool, texts)))[:, None]
+
+
+def _keep(folder: Path, keys: Tensor, vectors: Tensor) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # a vector tells much of its text
+        with storage.output(folder / f"{int(keys[0]) % 2**64:x}.safetensors") as scratch:
+            storage.dump_tensors(scratch, {"keys": keys, "vectors": vectors})
+    except (OSError, InputError) as error:
+        log.warning("The vectors are not cached: %s", error)

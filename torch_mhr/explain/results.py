@@ -85,7 +85,7 @@ class Step(NamedTuple):
 
 
 def arrow(relation: Relation, inverse: bool) -> str:
-    if relation.derived == "similar":
+    if relation.derived == relation.label == "similar":
         return f"~[{relation}]~"
     line = "~" if relation.derived else "-"
     return f"<{line}[{relation}]{line}" if inverse else f"{line}[{relation}]{line}>"

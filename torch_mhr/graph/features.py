@@ -61,6 +61,12 @@ def check_features(data: Data, argument: str) -> None:
         data.node_attributes = {str(k): texts(v, f"node_attributes[{k!r}]") for k, v in columns}
 
 
+def _too_large(numbers: int) -> bool:
+    if numbers > MOST_NUMBERS:
+        log.warning("x is not used: it would hold over %s numbers.", f"{MOST_NUMBERS:,}")
+    return numbers > MOST_NUMBERS
+
+
 def dense_x(data: Data) -> Tensor | None:
     """`x` as floats on the CPU, [num_nodes, width], with NaN for what is not finite."""
     x = getattr(data, "x", None)
@@ -70,8 +76,7 @@ def dense_x(data: Data) -> Tensor | None:
     if not isinstance(x, Tensor) or x.is_complex() or x.shape[:1] != (data.num_nodes,):
         log.warning("x is not used: it is no tensor of real numbers with one row an entity.")
         return None
-    if not 0 < x.numel() <= MOST_NUMBERS:
-        log.warning("x is not used: it must hold from 1 to %s numbers.", f"{MOST_NUMBERS:,}")
+    if x.numel() == 0 or _too_large(x.numel()):
         return None
     x = x.detach().cpu().to_dense().reshape(len(x), -1).float()
     return x.nan_to_num(torch.nan, torch.nan, torch.nan)
@@ -100,14 +105,16 @@ def take_features(data: Data, source: Data, place: Tensor) -> None:
     for name, texts in getattr(source, "node_attributes", {}).items():
         old, new = getattr(data, "node_attributes", {}), spread(texts)
         data.node_attributes = old | {name: filled(old.get(name, new), new)}
-    if (x := dense_x(source)) is not None:
-        # Types of different widths share one matrix, and NaN pads the narrower.
-        table = torch.zeros(data.num_nodes, 0) if "x" not in data else dense_x(data)
-        if table is not None:
-            width = max(x.size(1), table.size(1))
-            x, table = (F.pad(t, (0, width - t.size(1)), value=torch.nan) for t in (x, table))
-            lacking = table[place].isnan().all(1)
-            data.x = table.index_copy(0, place[lacking], x[own[lacking]])
+    if (x := dense_x(source)) is None or _too_large(data.num_nodes * x.size(1)):
+        return
+    table = dense_x(data)
+    table = torch.zeros(data.num_nodes, 0) if table is None else table
+    # Types of different widths share one matrix, and NaN pads the narrower.
+    width = max(x.size(1), table.size(1))
+    x, table = (F.pad(t, (0, width - t.size(1)), value=torch.nan) for t in (x, table))
+    lacking = table[place].isnan().all(1)
+    table.index_copy_(0, place[lacking], x[own[lacking]])
+    data.x = table.to(data.edge_index.device) if "edge_index" in data else table
 
 
 def add_entities(data: Data, names: list[Any], types: list[str] | None = None) -> None:

@@ -98,6 +98,8 @@ class Graph(TripleSet):
         if node_type is not None:
             self.num_types = int(node_type.max()) + 1
             self.signatures = self._signature(source, rel, dest).unique()
+            if self.bare is not None:
+                self._allow_untyped(source[~pick(self.derived, rel)])
 
         fan_out = size.float().log().repeat_interleave(size)
         # Sorted by their inverses' keys, edges fall into the places that those inverses hold.
@@ -314,6 +316,16 @@ class Graph(TripleSet):
         assert self.node_type is not None
         kinds = pick(self.node_type, head) * self.num_types + pick(self.node_type, tail)
         return kinds * self.stop + rel
+
+    def _allow_untyped(self, linked: Tensor) -> None:
+        """No fact says what a type of entities without facts goes with, so it goes with any."""
+        kinds, size = self.node_type, self.num_types
+        assert kinds is not None
+        free = where(marked(kinds[self.bare[: len(kinds)]], size) & ~marked(kinds[linked], size))
+        pair, rel = self.signatures // self.stop, self.signatures % self.stop
+        pairs = free[:, None] * size + pair % size, pair // size * size + free[:, None]
+        more = [(own * self.stop + rel).flatten() for own in pairs]
+        self.signatures = torch.cat([self.signatures, *more]).unique()
 
     def type_pairs(self, rel: int) -> list[tuple[int, int]]:
         """The types of head and tail that a relation joins."""

@@ -26,6 +26,8 @@ def derived_again(
     """An entity keeps the features that `data` does not give it. `rows` are the old numbers."""
     old: Any = run.derivation
     given = with_prose(Content.of(data, names), old.content.prose)
+    if given.x is not None and old.content.x is not None:
+        _drop_appended(given, old.content)
     merged, known = Data(num_nodes=data.num_nodes, **given.as_attributes()), rows >= 0
     # Bare numbers name the same entities only in a graph that is meant to be the same one.
     if "node_names" in data or not run.settings.inductive:
@@ -44,6 +46,15 @@ def derived_again(
     if not content.as_attributes() and content.vectors is None:
         log.warning("This run uses features, and the graph has none; give its node table or x.")
     return old.again(content)
+
+
+def _drop_appended(new: Content, old: Content) -> None:
+    """Columns of `x` after those that the run knows, as `AddEmbeddings` adds them, are not read."""
+    widths = {name: table.size(1) for name, (_, table) in old.x_by_type().items()}
+    for name, (rows, table) in new.x_by_type().items():
+        if table.size(1) > widths.get(name, table.size(1)):
+            log.warning("Reading only the first %d columns of x, as in the fit.", widths[name])
+            new.x[rows, widths[name] :] = torch.nan  # type: ignore[index]
 
 
 def _vectors(run: Run, old: Derivation, texts: list[str], name: Any) -> Tensor:

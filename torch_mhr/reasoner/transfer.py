@@ -28,10 +28,8 @@ def walked(run: Run) -> Data:
     """The run's graph, with the facts that `fit` itself held out among its training edges."""
     data = run.named_data()
     data.train_mask = data.fact_mask
-    data.val_mask, data.test_mask = (
-        data.val_mask & ~data.fact_mask,
-        data.test_mask & ~data.fact_mask,
-    )
+    for key in MASKS[1:]:
+        data[key] = data[key] & ~data.fact_mask
     return data
 
 

@@ -35,6 +35,7 @@ def derive(
         vectors = model.encode(content.texts, partial(_show, journal))
         content, fingerprint = replace(content, vectors=vectors), model.fingerprint
 
+    journal.advance("deriving edges", 0.0)
     sizes = Sizes(data.num_nodes, data.num_relations)
     wanted = [content.vocabulary.relation(name)[0] for name in settings.relations]
     train, val = split_triples(data, "train"), of_relations(split_triples(data, "val"), wanted)
@@ -43,7 +44,6 @@ def derive(
     verdicts: dict[bool, list[str]] = {True: [], False: []}
 
     def keep(source: Source, edges: Edges) -> bool:
-        journal.advance(f"trying {source.kind}", 0.0)
         kept = usefulness.accepts(edges)
         if (
             not kept

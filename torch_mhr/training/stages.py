@@ -8,7 +8,6 @@ that one spell leaves out are examples for the ranker that no weight has seen.
 import logging
 import math
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,25 +17,17 @@ from torch_geometric.data import Data
 from torch_mhr.data import Vocabulary, hidden_twins, split_triples
 from torch_mhr.derived.derivation import Derivation
 from torch_mhr.errors import InputError
-from torch_mhr.evaluation import distinct_queries, filtered_ranks, first_copies
-from torch_mhr.graph.graph import Graph
-from torch_mhr.graph.index import Sizes, TripleSet, directed_relations, with_inverses
+from torch_mhr.graph.index import Sizes, TripleSet, directed_relations
 from torch_mhr.graph.triples import all_triples
-from torch_mhr.metrics import summarize
 from torch_mhr.modes import full_precision
-from torch_mhr.optim import Budget, Journal, seeded
+from torch_mhr.optim import Journal, seeded
 from torch_mhr.optim.distributed import sparse_gradients_work
-from torch_mhr.ranking.answers import Answerer
-from torch_mhr.ranking.calibration import held_out_rates
 from torch_mhr.ranking.feature_scores import FeatureScores
 from torch_mhr.ranking.ranker import DIRECT_LINK, Ranker, read_start
-from torch_mhr.ranking.votes import BASELINES
 from torch_mhr.run import Model, Run, visible_part
-from torch_mhr.segments import arange_like, spaced, where
 from torch_mhr.settings import FitSettings, WalkerSettings, check_parts
 from torch_mhr.training import plan
-from torch_mhr.training.adjusting import Shortlists, adjust_ranker, calibrate, offset_newcomers
-from torch_mhr.training.examples import MOST_QUERIES, Examples, collect, num_empty
+from torch_mhr.training.judging import Judging
 from torch_mhr.training.learning import LATER_SPELL, Clock, Learning, of_relations
 from torch_mhr.training.newcomers import Newcomers, touching
 from torch_mhr.training.reading import Reading
@@ -50,9 +41,6 @@ LONE_SHARE = 0.5
 _WORTH_A_SPELL = 1.01  # facts for each training triple; fewer would change nothing
 # With fewer validation triples, and at least so many seconds, some training triples join them.
 _ENOUGH_VALIDATION, _SECONDS_TO_CROSS_FIT = 1500, 20
-_SECONDS_TO_LEARN_A_QUERY = 0.001
-_MOST_FOR_NEWCOMERS = 5000  # questions on the graph without the newcomers' facts
-_COMPARED = 1000  # validation queries on which the baselines are run
 
 
 class Stages:
@@ -81,11 +69,9 @@ class Stages:
         self.given = scored = self.sizes
         if derivation is not None:  # now an entity needs no fact to take part
             self.sizes, self.given = derivation.sizes, derivation.given
-            self.derived, last = (
-                derivation.triples.to(self.train),
-                data.edge_index[:, data.fact_mask],
-            )
-            scored = self.given._replace(num_nodes=int(last.max()) + 1)
+            self.derived = derivation.triples.to(self.train)
+            last = int(data.edge_index[:, data.fact_mask].max())
+            scored = self.given._replace(num_nodes=last + 1)
         self.visible = visible_part(data, self.given, derivation)
         self.wanted = [vocabulary.relation(name)[0] for name in settings.relations]
         learned = self.wanted or list(range(self.given.num_relations))
@@ -101,20 +87,19 @@ class Stages:
 
         self.plan = self._planned()
         self._check()
-        self.ranks, self.verdict = recipe.ranking and self.val.size(1) > 0, ""
+        self.ranks = recipe.ranking and self.val.size(1) > 0
         self.start = read_start(settings.start) if recipe.ranking else {}
         self.clock = Clock(journal, self.total, self.train.size(1))
         self.learning = Learning(
             settings, recipe, self.plan, self.sizes, scored, self.wanted, self.val, self.clock
         )
-        self.reading = None
+        self.judging, self.reading = Judging(self.learning, self.asked, self.made_splits), None
         if derivation is not None:
             wanted = of_relations(self.train, self.wanted)
             arguments = wanted, self.derived, self.sizes.num_nodes, settings.seed
             self.learning.newcomers = Newcomers(*arguments)
-            self.reading = (
-                Reading(derivation, self.learning, self.train) if recipe.ranking else None
-            )
+        if derivation is not None and recipe.ranking:
+            self.reading = Reading(derivation, self.learning, self.train)
         batch_size, pretrains = self.learning.batch_size, self.learning.pretrains
         edges = torch.cat([self.train, self.derived], dim=1)
         plan.check_memory(settings, self.plan, batch_size, pretrains, edges, self.sizes)
@@ -152,7 +137,9 @@ class Stages:
         facts, aside = all_triples(self.data)[:, self.data.fact_mask], None
         grows = facts.size(1) > self.train.size(1) * _WORTH_A_SPELL
         mirrored = self.made_splits and self.twins.numel() > 0
-        few = self.val.size(1) < _ENOUGH_VALIDATION and self.total >= _SECONDS_TO_CROSS_FIT
+        # Features slow a search, and the time must first do for the validation triples.
+        seconds = _SECONDS_TO_CROSS_FIT * (1 if self.derivation is None else 3)
+        few = self.val.size(1) < _ENOUGH_VALIDATION and self.total >= seconds
         # A scorer of the user's has seen every training triple.
         if self.ranks and self.own_scorer is None and (mirrored or few):
             wanted = torch.isin(self.train[1], self.asked)
@@ -166,66 +153,67 @@ class Stages:
 
     @full_precision()
     def run(self) -> Run:
-        (aside, facts), learning, clock = self._spells(), self.learning, self.clock
+        (aside, facts), judging = self._spells(), self.judging
         spell = 0.0 if self.total == math.inf else LATER_SPELL * self.total
-        first, last = (
-            self.train if aside is None else self.train[:, ~aside],
-            spell * (facts is not None),
-        )
-        later = last + spell * (aside is not None)
-
-        reading, newcomers = self.reading, self._newcomers(first)
-        scorer = learning.scorer(first, later) if learning.pretrains else self.own_scorer
-        read = first if newcomers is None else first[:, ~newcomers]
-        scores = None if reading is None else reading.first(read, later)
-        model = self._new_model(scorer, scores)
-        if reading is not None:
-            reading.choose_share(model)
-        early = Model(model.walker.on(None if aside is None else first), model.ranker)
-        learning.walker(early.walker, later + self._ranker_seconds(early, aside, newcomers))
-        model.walker.settings, examples, theirs = early.walker.settings, [], None
-        if newcomers is not None:
-            without = Model(model.walker.on(read), model.ranker)
-            until = clock.deadline("newcomers", 0.25, later)
-            # Without other questions, any newcomer that a path reaches would seem to be right.
-            held = torch.cat([first[:, newcomers], self.val], dim=1)
-            theirs = self._examples("newcomers", without, held, until)
-        if aside is not None:
-            until = clock.deadline("set aside", 0.3, later)
-            examples.append(self._examples("set aside", early, self.train[:, aside], until))
-            learning.go_on(model, ", all of train", clock.deadline("second spell", 0) + spell)
-        if reading is not None and (newcomers is not None or aside is not None):
-            reading.go_on(model, ", all of train", clock.deadline("second reading", 0.15, last))
+        last = spell * (facts is not None)
+        model = self._learn(aside, spell, last)
         if self.ranks:
-            self.train_ranker(model, examples, last, theirs)
+            verdict = judging.fit_ranker(model, last)
         elif self.val.size(1):
-            self._compare(learning.queries, model.walker.graph, learning.validate(model.walker))
+            mrr = self.learning.validate(model.walker)
+            verdict = judging.verdict(self.learning.queries, model.walker.graph, mrr)
         else:
-            log.warning(
+            verdict = (
                 "No triple could be held out for validation: nothing about this reasoner is "
                 "measured, and it gives no probabilities."
             )
-
-        final = None
-        if facts is not None and not self.journal.stopped:
-            final = model.twin()
-            grown = Model(final.walker.on(facts), final.ranker)
-            until = min(clock.deadline("last spell", 1), clock.deadline("it starts", 0) + 2 * spell)
-            if reading is not None:
-                reading.go_on(grown, ", all facts", clock.deadline("last reading", 0.25, end=until))
-            learning.go_on(
-                grown, ", all facts", until, frozen=bool(grown.walker.policy.own_parts())
-            )
-            final.walker.scorer = grown.walker.scorer
-        if self.verdict:
-            log.warning("%s", self.verdict)
-        sizes = (
-            int(self.data.val_mask.sum()) * (self.val.size(1) > 0),
-            int(self.data.test_mask.sum()),
-        )
+        final = None if facts is None or self.journal.stopped else self._final(model, facts, spell)
+        log.warning("%s", verdict)
+        valid = int(self.data.val_mask.sum()) * (self.val.size(1) > 0)
         model.walker.eval()
-        fitted = model, self.journal.history, sizes, final
+        fitted = model, self.journal.history, (valid, int(self.data.test_mask.sum())), final
         return Run(self.settings, self.data, self.vocabulary, *fitted, derivation=self.derivation)
+
+    def _learn(self, aside: Tensor | None, spell: float, last: float) -> Model:
+        """The first two spells. Between them, what the first left out becomes examples."""
+        learning, reading, judging, clock = self.learning, self.reading, self.judging, self.clock
+        first = self.train if aside is None else self.train[:, ~aside]
+        later, newcomers = last + spell * (aside is not None), self._newcomers(first)
+        read = first if newcomers is None else first[:, ~newcomers]
+
+        scorer = learning.scorer(first, later) if learning.pretrains else self.own_scorer
+        model = self._new_model(scorer, None if reading is None else reading.first(read, later))
+        if reading is not None:
+            reading.choose_share(model)
+        early = Model(model.walker.on(None if aside is None else first), model.ranker)
+        if model.ranker is not None:
+            model.ranker.prepare(early.walker.graph)
+        needed = judging.seconds(early, aside, newcomers) if self.ranks else 0.0
+        learning.walker(early.walker, later + needed)
+        model.walker.settings = early.walker.settings
+
+        if newcomers is not None:
+            without = Model(model.walker.on(read), model.ranker)
+            judging.add_newcomers(without, first[:, newcomers], later)
+        if aside is not None:
+            judging.add_set_aside(early, self.train[:, aside], later)
+            learning.go_on(model, ", all of train", clock.deadline("second spell", 0) + spell)
+        if reading is not None and (newcomers is not None or aside is not None):
+            reading.go_on(model, ", all of train", clock.deadline("second reading", 0.15, last))
+        return model
+
+    def _final(self, model: Model, facts: Tensor, spell: float) -> Model:
+        final, clock = model.twin(), self.clock
+        grown = Model(final.walker.on(facts), final.ranker)
+        until = min(clock.deadline("last spell", 1), clock.deadline("it starts", 0) + 2 * spell)
+        if self.reading is not None:
+            self.reading.go_on(
+                grown, ", all facts", clock.deadline("last reading", 0.25, end=until)
+            )
+        frozen = bool(grown.walker.policy.own_parts())
+        self.learning.go_on(grown, ", all facts", until, frozen)
+        final.walker.scorer = grown.walker.scorer
+        return final
 
     def _newcomers(self, triples: Tensor) -> Tensor | None:
         """Which of `triples` show the ranker what the facts of an entity with no edges are like."""
@@ -258,82 +246,3 @@ class Stages:
             ranker.scale[ranker.columns.index(name)] = 0
         ranker.longest.fill_(self.settings.walker_settings.get("max_hops", ranker.longest))
         return ranker.to(self.train.device)
-
-    def _ranker_seconds(
-        self, model: Model, aside: Tensor | None, newcomers: Tensor | None
-    ) -> float:
-        """Prepares the ranker's features. Returns what it will need, from a few timed searches."""
-        if model.ranker is not None:
-            model.ranker.prepare(model.walker.graph)
-        if self.total == math.inf or not self.ranks:
-            return 0.0
-        head, rel, _ = distinct_queries(with_inverses(self.val, self.sizes.num_relations))
-        probe = spaced(len(head), 48, head.device)
-        answerer, began = Answerer(model.walker.frozen(), model.ranker), self.journal.now()
-        for _ in answerer(head[probe], rel[probe]):
-            pass
-        each = (self.journal.now() - began) / len(probe)
-        real = min(len(head), MOST_QUERIES) + (0 if aside is None else int(aside.sum()) * 3 // 2)
-        if newcomers is not None:
-            real += min(3 * (len(head) + int(newcomers.sum())), _MOST_FOR_NEWCOMERS)
-        seconds = (real + num_empty(len(head))) * each + real * _SECONDS_TO_LEARN_A_QUERY + 1
-        return min(seconds, 0.4 * (self.total - self.journal.now()))
-
-    def train_ranker(
-        self, model: Any, earlier: list[Examples], spare: float, newcomers: Examples | None = None
-    ) -> None:
-        """Adjusts the ranker on the validation triples and `earlier` ones, and calibrates it."""
-        settings, ranker = self.settings, model.ranker
-        own = self._examples(
-            "examples", model, self.val, self.clock.deadline("examples", 0.65, spare)
-        )
-        every = Examples.join([own, *earlier])
-        steps = 2 * (settings.steps or math.inf)
-        budget = Budget(self.clock.deadline("ranker", 0.5, spare), steps)
-        validated = arange_like(every.rel) < len(own.rel)
-        adjust_ranker(ranker, every, validated, budget, self.journal, settings.seed)
-        if newcomers is not None:
-            every = Examples.join([newcomers, own])
-            budget = Budget(self.clock.deadline("newcomers' ranker", 0.5, spare), steps)
-            validated = torch.ones_like(every.real)
-            adjust_ranker(ranker, every, validated, budget, self.journal, settings.seed, True)
-            offset_newcomers(ranker, own)
-        held = with_inverses(self.val, self.sizes.num_relations)
-        walked = model.walker.graph.rel_size
-        ranker.calibrator.rate = held_out_rates(
-            held[1].bincount(minlength=len(walked)), walked, self.asked
-        )
-        calibrate(ranker, own)
-        if newcomers is not None:
-            ranker.newcomer_calibrator.expect_all_facts()
-            calibrate(ranker, newcomers, newcomers=True)
-
-        asked = where(own.real)[:_COMPARED]
-        held = held[:, torch.isin(held[1] << 32 | held[0], (own.rel << 32 | own.head)[asked])]
-        held = held[:, first_copies(held)]
-        mrr = Shortlists(ranker, own).reciprocal_ranks(asked) / max(held.size(1), 1)
-        self._compare(held, model.walker.graph, mrr)
-
-    def _examples(self, stage: str, model: Model, held: Tensor, until: float) -> Examples:
-        answerer, validating = Answerer(model.walker.frozen(), model.ranker, held), held is self.val
-        lone = self.twins.numel() == 0 or (self.made_splits and not validating)
-        held = with_inverses(of_relations(held, self.wanted), self.sizes.num_relations)
-        relations = None if stage == "set aside" else self.asked
-        most = _MOST_FOR_NEWCOMERS if stage == "newcomers" else math.inf
-        arguments = relations, lone, self.journal, self.settings.seed, until, most
-        return collect(stage, answerer, held, *arguments)
-
-    def _compare(self, queries: Tensor, graph: Graph, mrr: float) -> None:
-        """Says how `mrr`, on directed validation triples, stands beside the untrained baselines."""
-        known = TripleSet(self.val, graph.num_nodes, graph.num_relations)
-        ranks = [
-            filtered_ranks(partial(each, graph), queries, known) for each in BASELINES.values()
-        ]
-        popularity, neighbours = (summarize(own)["mrr"] for own in ranks)
-        lead, noise = mrr - max(popularity, neighbours), 0.7 / math.sqrt(max(queries.size(1), 1))
-        verdict = "better than both" if lead > noise else "no clear gain over them"
-        self.verdict = (
-            f"Validation MRR {mrr:.3f}, against {popularity:.3f} for popularity and "
-            f"{neighbours:.3f} for a neighbour vote: "
-            f"{'worse than the better one' if lead < -noise else verdict}."
-        )
