@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -9,19 +10,33 @@ import pandas as pd
 from torch_mhr.graph.features import SEPARATOR
 
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "?", r"\n")  # among numbers
+_AMOUNT = r"^([$€£¥]?) ?([-+]?\.?\d(?:[\d.,' ]*\d)?(?:[eE][-+]?\d+)?) ?(\D{0,8})$"
 _NEARLY_ALL = 0.95
 _MOST_RANGES, _MOST_CODES = 32, 256
 _MOST_VALUES = 16  # of one cell
 _PROSE_WORDS = 5
 
 
+def _as_python_writes(texts: pd.Series) -> pd.Series:
+    """Amounts without the column's commonest unit, and without marks between thousands."""
+    parts = texts.str.extract(_AMOUNT)
+    unit = parts[0] + "|" + parts[2]
+    amounts = parts[1].where(unit == next(iter(unit.mode()), None)).fillna("")
+    amounts = amounts.str.replace(r"[ ']", "", regex=True)
+    commas = amounts[amounts.str.contains(",", regex=False)]
+    if commas.str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?").all():
+        return amounts.str.replace(",", "", regex=False)
+    return amounts.str.replace(r"\.(?=\d{3}(?!\d))", "", regex=True).str.replace(",", ".")
+
+
 def as_numbers(cells: Sequence[str]) -> np.ndarray:
     """Each cell's number or ISO date, in years; NaN if it is neither."""
-    texts = pd.Series(cells, dtype=object).str.partition(SEPARATOR)[0].str.strip()
-    commas = texts[texts.str.contains(",", regex=False)]
-    thousands = commas.str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?").all()
-    plain = texts.str.replace(",", "" if thousands else ".", regex=False)
-    numbers = pd.to_numeric(plain, errors="coerce").to_numpy(dtype=float, copy=True)
+    first = (normalize("NFKC", cell.partition(SEPARATOR)[0]).strip() for cell in cells)
+    texts = pd.Series([text.replace("\u2212", "-") for text in first], dtype=object)
+    numbers = pd.to_numeric(texts, errors="coerce")
+    if (numbers.isna() & texts.str.contains(r"\d")).any():
+        numbers = pd.to_numeric(_as_python_writes(texts), errors="coerce")
+    numbers = numbers.to_numpy(dtype=float, copy=True)
     if (dated := texts.str.match(r"\d{4}-\d\d").to_numpy(dtype=bool)).any():
         dates = pd.to_datetime(texts[dated], format="ISO8601", errors="coerce", utc=True)
         numbers[dated] = dates.dt.year + (dates.dt.day_of_year - 1) / 366

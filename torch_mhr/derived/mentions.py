@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from torch_mhr.derived.content import Content
-from torch_mhr.derived.words import Words, as_written, words
+from torch_mhr.derived.words import MOST_CHARACTERS, Words, as_written, words
 
 _LONGEST_NAME, _MOST_NAMESAKES = 8, 12  # words; entities
 _MOST_RARE, _MOST_COMMON = 6, 3  # names that one description links to
@@ -24,7 +24,7 @@ Pairs = dict[str, list[int]]
 
 def _spellings(name: str) -> list[Words]:
     """A name's words; and those of "Paris" too, for "Paris (Texas)" or "Paris, Texas"."""
-    match = _QUALIFIED.fullmatch(name)
+    match = _QUALIFIED.fullmatch(name[:MOST_CHARACTERS])
     return [words(name), *([words(match[1])] if match else [])]
 
 

@@ -96,7 +96,8 @@ def _add_unlinked(
         is_new = name not in relations and (name not in names or kind in types)
         if is_new and (kind, name) not in taken:
             first.setdefault((kind, name), row)
-    new = list(first.values())
+    texts: list[Any] = [table.column("name", ""), table.column("type", ""), *table.spare.values()]
+    new = [row for row in first.values() if any(column[row] for column in texts)]
     if new:
         added = [(kinds[row] or UNTYPED) for row in new] if typed else None
         add_entities(data, [ids[row] for row in new], added)
