@@ -63,7 +63,9 @@ def test_types_of_different_widths_are_compared_apart():
     assert tail[head == 0].tolist() == [1, 2] and tail[head == 9].tolist() == [8, 7]
     assert 3 not in out["b", "similar x", "b"].edge_index
     assert out["b", "colour", "attribute_value"].edge_index[1].tolist() == [0, 1] * 4
-    assert MHRWalker(out, hidden_channels=8).given == (20, 1)
+    out["later"].num_nodes, out["c", "to", "later"].edge_index = 1, torch.zeros(2, 1).long()
+    walker = MHRWalker(out, hidden_channels=8)
+    assert (walker.given, walker.triples.size(1)) == ((21, 2), 9)
 
 
 def test_a_graph_without_features_is_refused():

@@ -159,11 +159,17 @@ def test_whole_entities_are_held_out_on_request():
     assert result["relations"]["genre"]["tail"]["mrr"] > 0.9 and not result["protocol"]["notes"]
     with pytest.raises(InputError, match="has its own"):
         Reasoner.fit(reasoner.data, split_by="entity", **FAST)
+    with pytest.raises(InputError, match="without features"):
+        Reasoner.fit(FACTS, split_by="entity", **FAST)
 
 
 def test_a_tree_is_split_by_entity_if_it_has_features():
     reasoner = Reasoner.fit(FACTS[FACTS["relation"] == "genre"], nodes=NODES, lr=0.02, **QUICK)
     assert reasoner.evaluate()["tail"]["mrr"] > 0.9
+    useless = Reasoner.fit(
+        FACTS[FACTS["relation"] == "genre"], nodes=NODES[["id", "pages"]], **FAST
+    )
+    assert useless.data.train_mask.all()
 
 
 def test_no_weight_depends_on_a_test_triple():

@@ -59,7 +59,7 @@ class TextModel:
         for value in self.model.state_dict().values():
             digest.update(value.float().cpu().contiguous().numpy().data)
         self.fingerprint = digest.hexdigest()[:24]
-        native = torch.cpu.get_capabilities().get("avx512_bf16")
+        native = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16")  # new in torch
         if device.type == "cpu" and native:  # three times as fast there, and far slower elsewhere
             self.model.bfloat16()
 

@@ -87,10 +87,8 @@ def _add_unlinked(
         (kind if typed else None, canonical(name)) for kind, name in zip(kinds, ids, strict=True)
     ]
     taken = {keys[row] for row in rows if row is not None}
-    names, types = (
-        {*map(canonical, map(str, data.node_names))},
-        getattr(data, "node_type_names", ()),
-    )
+    names = {canonical(str(name)) for name in data.node_names}
+    types = getattr(data, "node_type_names", ())
     first: dict[Any, int] = {}
     for row, (kind, name) in enumerate(keys):
         is_new = name not in relations and (name not in names or kind in types)

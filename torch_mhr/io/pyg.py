@@ -79,9 +79,8 @@ def _from_split_attributes(source: Data, argument: str) -> Data:
             kinds = checked_ids(kinds, f"{name}_type", ends.size(1))
             splits[split] = torch.stack([ends[0], kinds, ends[1]])
     stated = source.to_dict()
-    kept = {
-        key: stated.get(key) for key in ("num_nodes", "node_names", "relation_names", *FEATURES)
-    }
+    names = "num_nodes", "node_names", "relation_names"
+    kept = {key: stated.get(key) for key in (*names, *FEATURES)}
     data = validated(from_splits(splits, **kept), argument)
     forward = splits["train"][1]
     if "edge_type" in source and source.edge_type.numel() == 2 * len(forward) > 0:
@@ -137,6 +136,7 @@ def from_hetero(source: HeteroData, argument: str) -> Data:
     starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
     inverses = _reversed_types(ends, argument)
     kinds = [kind for kind in ends if kind not in inverses]
+    kinds.sort(key=lambda kind: "derived" in source[kind])
     uses = Counter(kind[1] for kind in ends)
     names = {kind: kind[1] if uses[kind[1]] == 1 else "__".join(kind) for kind in ends}
 
@@ -219,7 +219,7 @@ def _type_sizes(source: HeteroData, edges: list[tuple], argument: str) -> dict[s
         for kind, store in source.node_items()
         if "node_names" in store or store.can_infer_num_nodes
     }
-    sizes = dict.fromkeys(source.node_types, 0) | stated
+    sizes = dict.fromkeys(sorted(source.node_types, key=VALUE_TYPE.__eq__), 0) | stated
     for kind, ends in edges:
         for node, ids in zip(kind[::2], ends, strict=True):
             name = f"{argument}[{kind}].edge_index"

@@ -75,8 +75,8 @@ class Answerer:
     """Answers queries by id with a frozen walker and, if there is one, a ranker.
 
     Args:
-        judged: Held-out triples. An entity with no facts is then an answer only if they name it:
-            of another, they cannot say whether it is right.
+        judged: The triples that answers are checked against. An entity with no facts is then an
+            answer only if they name it: of another, they cannot say whether it is right.
     """
 
     def __init__(
@@ -123,10 +123,8 @@ class Answerer:
             assert scorer is not None
             yield from scorer.answer(head, rel, among)
             return
-        reader, share = (
-            ranker.feature_scores.scorer,
-            ranker.feature_share if share is None else share,
-        )
+        reader = ranker.feature_scores.scorer
+        share = ranker.feature_share if share is None else share
         bare = self.graph.bare[: reader.num_nodes]
         for part, score, query, node in reader.answer(head, rel, among):
             score, asked = reader.calibration[0] * score, (head[part], rel[part])

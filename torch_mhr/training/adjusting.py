@@ -71,10 +71,8 @@ class Shortlists:
 
     def keep_newcomers(self) -> None:
         """Only questions that involve an entity with no edges stay useful."""
-        rows = Segments.from_counts(self.examples.length).row[
-            self.ranker.bare(self.examples.inputs)
-        ]
-        self.answers *= marked(rows, len(self.answers))
+        row = Segments.from_counts(self.examples.length).row
+        self.answers *= marked(row[self.ranker.bare(self.examples.inputs)], len(self.answers))
         self.useful = where(self.answers)
 
     def _scores(self, questions: Tensor) -> tuple[Segments, Tensor, Tensor, Tensor]:
@@ -161,9 +159,9 @@ def adjust_ranker(
     for param in ranker.network().values():
         param.requires_grad_(not newcomers)
     start = {name: param.detach().clone() for name, param in network.items()}
-    stiffness = _STIFFNESS if ranker.feature_scores is None else _DERIVED_STIFFNESS
-    hold, epochs = torch.ones_like(ranker.scale), _EPOCHS * (1 + (stiffness < _STIFFNESS))
+    stiffness, epochs, hold = _STIFFNESS, _EPOCHS, torch.ones_like(ranker.scale)
     if ranker.feature_scores is not None:
+        stiffness, epochs = _DERIVED_STIFFNESS, 2 * _EPOCHS
         hold[own] = _FURTHER_STIFFNESS / stiffness
     questions = where(validated & (lists.answers > 0))[:4096]
 

@@ -45,11 +45,8 @@ def derive(
 
     def keep(source: Source, edges: Edges) -> bool:
         kept = usefulness.accepts(edges)
-        if (
-            not kept
-            and source == Source("similar", "words")
-            and "similar text" not in verdicts[True]
-        ):
+        has_text = "similar text" in verdicts[True]
+        if not (kept or has_text) and source == Source("similar", "words"):
             kept = usefulness.accepts(word_edges(content))
         verdicts[kept := agree(kept)].append(str(source))
         return kept
@@ -75,9 +72,8 @@ def _make_time(settings: FitSettings, journal: Journal, took: float) -> None:
     if settings.minutes is None or "extra seconds" in journal.notes:
         return
     is_default = "levels" in journal.notes
-    extra = journal.notes["extra seconds"] = (
-        took if is_default else max(took - 30 * settings.minutes, 0)
-    )
+    extra = took if is_default else max(took - 30 * settings.minutes, 0)
+    journal.notes["extra seconds"] = extra
     if extra >= 1 and not is_default:
         log.warning(
             "Features took over half of the budget, so the fit will take %.0f s more.", extra

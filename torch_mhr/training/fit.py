@@ -97,9 +97,9 @@ def with_splits(
 ) -> Data:
     """The tensors of `data` that a run keeps, with every split."""
     wanted = [vocabulary.relation(name)[0] for name in settings.relations]
-    whole, data = data, ensure_splits(data, settings.seed, wanted, settings.split_by)
-    if settings.split_by == "entity" and "val_mask" in whole and whole.val_mask.any():
+    if settings.split_by == "entity" and "val_mask" in data and data.val_mask.any():
         raise InputError("split_by chooses how fit makes splits, but this graph has its own")
+    whole, data = data, ensure_splits(data, settings.seed, wanted, settings.split_by)
     if featured and not data.val_mask.any():  # a tree: each of its triples would cut it apart
         data = ensure_splits(whole, settings.seed, wanted, "entity")
     trained = set(data.edge_type[data.train_mask].unique().tolist())
@@ -141,11 +141,14 @@ def fit(
             state = "no {} of your own" if name in parts else "your own {}: pass it again"
             raise InputError(f"the run to resume started with {state.format(name)}")
 
-        data = without_derived(load())
-        vocabulary = Vocabulary.from_data(data)
-        content = Content(vocabulary) if settings.no_features else Content.of(data, vocabulary)
+        whole = without_derived(load())
+        vocabulary = Vocabulary.from_data(whole)
+        content = Content(vocabulary) if settings.no_features else Content.of(whole, vocabulary)
         featured = bool(content.as_attributes() or settings.text_model)
-        data = with_splits(data, vocabulary, settings, featured).to(device)
+        if settings.split_by == "entity" and not featured:
+            raise InputError("without features, nothing can be said of an entity that is held out")
+        featured &= finished is None or finished.derivation is not None
+        data = with_splits(whole, vocabulary, settings, featured).to(device)
         fingerprint = _fingerprint(data)
         before = _fingerprint(finished.data) if finished else journal.notes.get("graph")
         if before not in (None, fingerprint):
@@ -166,6 +169,8 @@ def fit(
         recipe = parts.pop("method", None) or RECIPES[settings.method]
         with journal.showing(progress, settings.minutes and 60 * settings.minutes):
             derivation = derive(data, content, settings, journal) if featured else None
+            if featured and derivation is None:  # the splits too are those of the triples alone
+                data = with_splits(whole, vocabulary, settings).to(device)
             stages = Stages(data, vocabulary, settings, recipe, parts, journal, derivation)
             journal.checkpoint()
             run = stages.run()

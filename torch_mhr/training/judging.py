@@ -56,7 +56,9 @@ class Judging:
         if newcomers is not None:
             real += min(3 * (len(head) + int(newcomers.sum())), _MOST_FOR_NEWCOMERS)
         seconds = (real + num_empty(len(head))) * each + real * _SECONDS_TO_LEARN_A_QUERY + 1
-        return min(seconds, 0.4 * (self.clock.total - self.journal.now()))
+        # With features a search is slower, and the walker levels off sooner.
+        share = 0.4 if model.walker.derived.numel() == 0 else 0.6
+        return min(seconds, share * (self.clock.total - self.journal.now()))
 
     def _examples(
         self,

@@ -70,10 +70,8 @@ class Reading:
     def go_on(self, model: Model, suffix: str, until: float) -> None:
         """A later spell, on the triples that `model` walks."""
         assert model.ranker is not None
-        scores, job = (
-            model.ranker.feature_scores,
-            self._job(model.walker.triples, self.learning.val[:, :0]),
-        )
+        scores = model.ranker.feature_scores
+        job = self._job(model.walker.triples, self.learning.val[:, :0])
         budget = Budget(until, self.learning.later_steps("feature scorer"))
         scores.use(self._trained(job, f"feature scorer{suffix}", budget, scores.scorer.model))
 
