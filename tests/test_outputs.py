@@ -48,7 +48,7 @@ def test_an_output_keeps_its_link_its_mode_and_its_compression(tmp_path):
     link.symlink_to(real)
     facts("a").to_csv(link)
     assert link.is_symlink() and stat.S_IMODE(real.stat().st_mode) == 0o600
-    assert gzip.decompress(real.read_bytes()).startswith(b"head,relation,tail,")
+    assert gzip.decompress(real.read_bytes()).startswith(b"head_label,relation_label,")
 
 
 @posix
@@ -60,7 +60,7 @@ def test_pipes_and_standard_output_are_written_in_place(tmp_path, capfd):
     print("before")
     facts("a").to_csv("/dev/stdout")
     print("after")
-    assert table.startswith("head,") and capfd.readouterr().out == f"before\n{table}after\n"
+    assert table.startswith("head_label,") and capfd.readouterr().out == f"before\n{table}after\n"
 
 
 @pytest.mark.parametrize(

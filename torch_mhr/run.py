@@ -16,6 +16,7 @@ from torch_mhr.data import Vocabulary, split_triples
 from torch_mhr.derived.content import Content
 from torch_mhr.derived.derivation import Derivation
 from torch_mhr.errors import InputError
+from torch_mhr.graph.columns import LISTS
 from torch_mhr.graph.derived import given_sizes, without_derived
 from torch_mhr.graph.index import Sizes
 from torch_mhr.graph.triples import MASKS, from_splits
@@ -38,12 +39,17 @@ OWN_PARTS = (*PARTS, "scorer", "features", "reward", "objective")
 """The keywords under which a user's own code is passed."""
 _GRAPH_TENSORS = (
     *("edge_index", "edge_type", *MASKS, "fact_mask", "node_type"),
-    *("val_neg", "test_neg", "false_triples", "false_split"),
+    *("val_neg", "test_neg", "false_triples", "false_split", "edge_cells"),
 )
 
 
 def graph_tensors(data: Data) -> Tensors:
     return {key: data[key] for key in _GRAPH_TENSORS if key in data}
+
+
+def cell_lists(data: Data) -> dict[str, list[str]]:
+    """What `edge_cells` needs beside it."""
+    return {key: data[key] for key in LISTS if key in data}
 
 
 def visible_part(data: Data, sizes: Sizes, derivation: Derivation | None = None) -> Data:
@@ -116,7 +122,10 @@ class Run:
             "held_out": self.held_out,
             "history": self.history,
         }
-        files: Any = {GRAPH: graph_tensors(self.data), NAMES: self.vocabulary.to_json()}
+        files: Any = {
+            GRAPH: graph_tensors(self.data),
+            NAMES: self.vocabulary.to_json() | cell_lists(self.data),
+        }
         if self.derivation is not None:
             plain, tensors = self.derivation.saved()
             files[NAMES]["derived"] = plain
@@ -132,6 +141,7 @@ class Run:
         with storage.reading(folder), seeded(device, "load"):
             _, manifest, files = migrated(saved)
             plain, derivation = files[NAMES].pop("derived", None), None
+            lists = {key: files[NAMES].pop(key) for key in LISTS if key in files[NAMES]}
             vocabulary, weights = Vocabulary.from_json(files[NAMES]), files[WEIGHTS]
             if plain is not None:
                 tensors = under_prefix("derived", files[GRAPH])
@@ -140,7 +150,7 @@ class Run:
                 "num_nodes": vocabulary.num_entities,
                 "num_relations": vocabulary.num_relations,
             }
-            data = Data(**graph_tensors(files[GRAPH]), **sizes).to(device)
+            data = Data(**graph_tensors(files[GRAPH]), **sizes).to(device).update(lists)
             visible = visible_part(data, Sizes(*manifest["sizes"]), derivation)
             model = _built(manifest, weights, visible, parts)
             final = None
@@ -176,7 +186,9 @@ class Run:
         )
         masks = {"train_mask": train, "val_mask": train & False, "test_mask": train & False}
         tensors = masks | graph_tensors(given) | {"fact_mask": train.clone()}
-        data = Data(**tensors, **sizes._asdict()).to(walker.triples.device)
+        data = (
+            Data(**tensors, **sizes._asdict()).to(walker.triples.device).update(cell_lists(given))
+        )
         own = walker.on()
         own.policy, own.data = copy.deepcopy(walker.policy), visible_part(data, sizes, derivation)
         model = Model(own.eval(), None)

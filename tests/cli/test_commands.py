@@ -164,3 +164,21 @@ def test_features_from_two_files_to_a_new_entity(run, tmp_path):
     assert kinds("b1", "genre", "--facts-only") == {None} != kinds("b1", "genre")
     assert run(*fit, "--steps", 3, "--no-features", "--overwrite")[0] == 0
     assert kinds("b1", "genre") == {None}
+
+
+def test_steering_relations_ranks_and_export(run, family_run, tmp_path):
+    def answers(*words):
+        code, out = run(*words, "--json")
+        assert code == 0
+        return json.loads(out)
+
+    found = answers("predict", family_run, "person3", "citizen_of", "--avoid", "lives_in")
+    assert found["answers"] and "lives_in" not in json.dumps(found)
+    found = answers("predict", family_run, "person3", "?", COUNTRY["person3"])
+    assert found["answers"][0]["relation"] == "citizen_of"
+    facts = answers("discover", family_run, "--relation", "likes", "--per-entity", 1, "--top", 5)
+    assert len({fact["tail"] for fact in facts}) == 5
+    answers("evaluate", family_run, "--ranks", tmp_path / "ranks.csv")
+    assert len((tmp_path / "ranks.csv").read_text().splitlines()) == 41
+    assert run("export", family_run, "--out", tmp_path / "tables")[0] == 0
+    assert answers("inspect", tmp_path / "tables")["splits"]["test"] == 40

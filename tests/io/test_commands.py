@@ -38,14 +38,14 @@ def test_inspect_and_fit_list_files_and_columns(interrupted, tmp_path, caplog, c
     report = json.loads(run("inspect", *files, *nodes, "--json"))
     assert (report["relations"], report["hubs"][1]["label"]) == (2, "Ann")
     assert report["files"][0] == {
-        **{"file": str(files[0]), "used_as": "graph", "rows": 2, "ignored_columns": ["weight"]},
-        "columns": {"head": "source", "tail": "target"},
+        **{"file": str(files[0]), "used_as": "graph", "rows": 2, "ignored_columns": []},
+        "columns": {"head": "source", "tail": "target", "attribute 1": "weight"},
         "notes": ["every row has the relation 'likes'"],
     }
     interrupted(checkpoint=False)
     run("fit", *files, *nodes, "--out", tmp_path / "run")
     for text in (caplog.text, run("inspect", *files, *nodes)):
-        assert f"Read {files[1]} as graph, 2 rows" in text and "ignored columns: weight" in text
+        assert f"Read {files[1]} as graph, 2 rows" in text and "attribute 1 = weight" in text
         assert "id = id, name = name" in text
 
 

@@ -43,7 +43,7 @@ def test_other_zeros_are_not_marks(tmp_path, caplog, column, other):
     path = marked(tmp_path / "a.tsv", column, other, 0)
     assert named(load_kg(path)) == [*FACTS, FALSE]
     assert ("call it 'truth'" in caplog.text) == (column == "directed")
-    assert inspect_kg(path)["files"][0]["ignored_columns"] == [column]
+    assert inspect_kg(path)["files"][0]["columns"]["attribute 1"] == column
 
 
 def test_a_mark_far_down_and_a_label_beside_pairs(tmp_path):

@@ -92,7 +92,7 @@ def test_names_that_are_unknown_or_ambiguous(family):
         family.predict("Ada Lovelase", "citizen_of")
     with pytest.raises(UnknownNameError, match="person71.*person72"):
         family.predict("Twin", "citizen_of")
-    with pytest.raises(InputError, match="one of head and tail"):
+    with pytest.raises(InputError, match="two of head, relation and tail"):
         family.predict("person1", "citizen_of", "country1")
     table = pd.DataFrame(
         {"relation": ["citizen_of", "nope", "likes"], "head": ["nobody", "city1", "person1"]}

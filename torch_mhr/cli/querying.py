@@ -1,8 +1,8 @@
-"""The commands that start from a run: evaluate, predict, discover, explain, score and rules."""
+"""The commands that start from a run: all but demo, fit and inspect."""
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -42,6 +42,10 @@ def _check_outputs(outputs: list[Path | None], run: Path, *inputs: str | Path | 
         taken[os.path.realpath(path)] = "already an output of this command"
 
 
+def _steering(*values: Any) -> dict[str, Any]:
+    return dict(zip(("avoid", "via_type", "facts_only", "held_out"), values, strict=True))
+
+
 @app.command()
 def evaluate(
     run: shared.Run,
@@ -50,6 +54,9 @@ def evaluate(
     per_relation: Annotated[
         bool, Option("--per-relation", help="Add a table by relation.")
     ] = False,
+    ranks: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each triple's ranks as CSV.")
+    ] = None,
     beam_size: shared.Beam = None,
     facts_only: shared.FactsOnly = False,
     graph: shared.Graph = None,
@@ -59,8 +66,9 @@ def evaluate(
     as_json: shared.Json = False,
 ) -> None:
     """Report filtered MRR and Hits@1, 3 and 10, for tails, heads and both."""
+    _check_outputs([ranks], run, graph, nodes)
     result = open_run(run, device, graph, nodes, text_model).evaluate(
-        split, part, beam_size, facts_only
+        split, part, beam_size, facts_only, ranks
     )
     show(result, as_json)
     if per_relation and not as_json:
@@ -71,8 +79,12 @@ def evaluate(
 def predict(
     run: shared.Run,
     head: Annotated[str | None, Argument(metavar="HEAD", help="Or ? to ask for heads.")] = None,
-    relation: Annotated[str | None, Argument(metavar="RELATION")] = None,
-    tail: Annotated[str, Argument(metavar="[TAIL]", help="When asking for heads.")] = "?",
+    relation: Annotated[
+        str | None, Argument(metavar="RELATION", help="Or ? to ask for it.")
+    ] = None,
+    tail: Annotated[
+        str, Argument(metavar="[TAIL]", help="When asking for heads or relations.")
+    ] = "?",
     queries: Annotated[
         Path | None, Option(metavar="FILE", help="One head<TAB>relation<TAB>tail a line, with ?.")
     ] = None,
@@ -85,7 +97,10 @@ def predict(
     ] = False,
     threshold: Annotated[float, Option(help="Abstain below this probability.")] = 0.1,
     beam_size: shared.Beam = None,
+    avoid: shared.Avoid = None,
+    via_type: shared.ViaType = None,
     facts_only: shared.FactsOnly = False,
+    held_out: shared.HeldOut = "show",
     graph: shared.Graph = None,
     nodes: shared.MoreNodes = None,
     text_model: shared.MovedModel = None,
@@ -104,7 +119,7 @@ def predict(
 
     options = {"top": top, "paths": paths, "threshold": threshold, "beam_size": beam_size}
     options |= {"include_known": include_known, "assume_answer": assume_answer}
-    options["facts_only"] = facts_only
+    options |= _steering(avoid, via_type, facts_only, held_out)
     allowed = None if candidates is None else read_entities(candidates, encoding)
     asked = None if queries is None else read_queries(queries, encoding)
     reasoner = open_run(run, device, graph, nodes, text_model, columns=columns, encoding=encoding)
@@ -125,10 +140,16 @@ def discover(
     run: shared.Run,
     relation: Annotated[str, Option(metavar="NAME", help="The relation to search.")],
     top: shared.Top = 20,
+    per_entity: Annotated[
+        int | None, Option(metavar="N", help="The most pairs that one entity may be in.")
+    ] = None,
     paths: shared.Paths = 3,
     assume_answer: shared.AssumeAnswer = False,
     candidates: shared.Candidates = None,
+    avoid: shared.Avoid = None,
+    via_type: shared.ViaType = None,
     facts_only: shared.FactsOnly = False,
+    held_out: shared.HeldOut = "show",
     graph: shared.Graph = None,
     nodes: shared.MoreNodes = None,
     text_model: shared.MovedModel = None,
@@ -150,7 +171,8 @@ def discover(
             paths=paths,
             candidates=allowed,
             assume_answer=assume_answer,
-            facts_only=facts_only,
+            per_entity=per_entity,
+            **_steering(avoid, via_type, facts_only, held_out),
         ),
         as_json,
         csv,
@@ -166,7 +188,10 @@ def explain(
     paths: shared.Paths = 5,
     assume_answer: shared.AssumeAnswer = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also draw it as one page.")] = None,
+    avoid: shared.Avoid = None,
+    via_type: shared.ViaType = None,
     facts_only: shared.FactsOnly = False,
+    held_out: shared.HeldOut = "show",
     graph: shared.Graph = None,
     nodes: shared.MoreNodes = None,
     text_model: shared.MovedModel = None,
@@ -176,7 +201,12 @@ def explain(
     """Show the evidence for any triple: predicted, doubted or already known."""
     _check_outputs([html], run, graph, nodes)
     explanation = open_run(run, device, graph, nodes, text_model).explain(
-        head, relation, tail, paths, assume_answer, facts_only
+        head,
+        relation,
+        tail,
+        paths,
+        assume_answer,
+        **_steering(avoid, via_type, facts_only, held_out),
     )
     if html is not None:
         explanation.to_html(html)
@@ -191,7 +221,10 @@ def score(
     ],
     paths: shared.Paths = 1,
     assume_answer: shared.AssumeAnswer = False,
+    avoid: shared.Avoid = None,
+    via_type: shared.ViaType = None,
     facts_only: shared.FactsOnly = False,
+    held_out: shared.HeldOut = "show",
     graph: shared.Graph = None,
     nodes: shared.MoreNodes = None,
     text_model: shared.MovedModel = None,
@@ -207,7 +240,7 @@ def score(
     rows = read_queries(triples, encoding)
     show(
         open_run(run, device, graph, nodes, text_model, encoding=encoding).score(
-            rows, paths, assume_answer, facts_only
+            rows, paths, assume_answer, **_steering(avoid, via_type, facts_only, held_out)
         ),
         as_json,
         csv,
@@ -233,3 +266,14 @@ def rules(
     if anyburl is not None:
         found.to_anyburl(anyburl)
     show(found, as_json, csv)
+
+
+@app.command()
+def export(
+    run: shared.Run,
+    out: Annotated[Path, Option(metavar="FOLDER", help="The folder for the tables.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace its tables.")] = False,
+    device: shared.Device = None,
+) -> None:
+    """Write the splits, and the entity and relation embeddings, by name."""
+    open_run(run, device).export(out, overwrite)

@@ -65,6 +65,20 @@ MovedModel = Annotated[
         metavar="NAME_OR_FOLDER", help="The run's text model, if --nodes needs it and it moved."
     ),
 ]
+Avoid = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="An entity or relation that no path may use. Repeatable."),
+]
+ViaType = Annotated[
+    list[str] | None,
+    Option(metavar="TYPE", help="A type that a path's inner entities may have. Repeatable."),
+]
+HeldOut = Annotated[
+    str, Option(help="show, hide or walk the facts of the valid and test files that you supplied.")
+]
+MinConfidence = Annotated[
+    float | None, Option(metavar="X", help="Leave out rows whose confidence is lower.")
+]
 FactsOnly = Annotated[bool, Option("--facts-only", help="Leave derived steps out of paths.")]
 Encoding = Annotated[str, Option(help="The encoding of text files.")]
 Separator = Annotated[str | None, Option(help="The character between columns.")]

@@ -96,6 +96,7 @@ def fit(
     separator: shared.Separator = None,
     header: shared.Header = None,
     root: shared.Root = None,
+    min_confidence: shared.MinConfidence = None,
 ) -> None:
     """Train a reasoner and save it."""
     from torch_mhr import Reasoner, load_kg
@@ -116,7 +117,7 @@ def fit(
     reading |= {"separator": separator, "header": header, "root": root, "nodes": nodes}
 
     def load() -> Any:
-        graph = load_kg(data, val=valid, test=test, **reading)
+        graph = load_kg(data, val=valid, test=test, min_confidence=min_confidence, **reading)
         for line in describe_files(graph):
             logging.getLogger("torch_mhr").info("%s", line)
         return graph
@@ -174,6 +175,7 @@ def inspect(
     separator: shared.Separator = None,
     header: shared.Header = None,
     root: shared.Root = None,
+    min_confidence: shared.MinConfidence = None,
 ) -> None:
     """Report the files and columns read, counts, hubs, duplicates, leaks and mirrors."""
     from torch_mhr.data import inspect_kg, load_kg
@@ -181,7 +183,7 @@ def inspect(
 
     reading: dict[str, Any] = {"columns": columns, "names": names, "encoding": encoding}
     reading |= {"separator": separator, "header": header, "root": root, "nodes": nodes}
-    graph = load_kg(data, val=valid, test=test, **reading)
+    graph = load_kg(data, val=valid, test=test, min_confidence=min_confidence, **reading)
     report = inspect_kg(graph)
     lines = list(map(printable, describe_files(graph)))
     lines += (line for key, item in report.items() if key != "files" for line in _lines(key, item))

@@ -65,7 +65,7 @@ class Explanation(Fact):
         lines = [self.title, *(f"  {remark}" for remark in self.remarks())]
         for number, (path, rule) in enumerate(zip(self.paths, self.rules, strict=True), 1):
             lines.append(f"{number:3}. {path}")
-            lines += [f"       {text}" for text in (*path.quotes(), f"its rule {rule.record()}")]
+            lines += [f"       {text}" for text in (*path.notes(), f"its rule {rule.record()}")]
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch_mhr.data import Vocabulary
 from torch_mhr.derived.derivation import Derivation
 from torch_mhr.explain.results import Entity, Path, Relation, Step
+from torch_mhr.graph.columns import RowColumns
 from torch_mhr.graph.derived import VALUE_TYPE
 from torch_mhr.search import Candidates, Paths
 from torch_mhr.segments import Segments, pick, segment_topk
@@ -112,10 +113,14 @@ class Namer:
     """Makes named entities, relations and paths, for a walker of `num_relations` relations."""
 
     def __init__(
-        self, vocabulary: Vocabulary, num_relations: int, derivation: Derivation | None = None
+        self,
+        vocabulary: Vocabulary,
+        num_relations: int,
+        derivation: Derivation | None = None,
+        columns: RowColumns | None = None,
     ) -> None:
         self.vocabulary, self.num_relations, self.derivation = vocabulary, num_relations, derivation
-        numbers = range(vocabulary.num_relations)
+        self.columns, numbers = columns, range(vocabulary.num_relations)
         labels = short_labels([vocabulary.relation_label(number) for number in numbers])
         self.relations = [Relation(n, vocabulary.relation_id(n), labels[n]) for n in numbers]
         self._walked = list(self.relations)
@@ -151,5 +156,10 @@ class Namer:
             step = (
                 Step(end, relation, start, True) if inverse else Step(start, relation, end, False)
             )
-            steps.append(step if relation.derived is None else self._derived_step(step))
+            if relation.derived is not None:
+                step = self._derived_step(step)
+            elif self.columns is not None:
+                row = self.columns.row(step.head.number, relation.number, step.tail.number)
+                step = step._replace(attributes=row)
+            steps.append(step)
         return Path(tuple(steps), path.log_prob)

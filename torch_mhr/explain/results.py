@@ -60,6 +60,7 @@ class Step(NamedTuple):
     tail: Entity
     inverse: bool
     words: str | None = None
+    attributes: tuple[tuple[str, str], ...] = ()  # the other columns of the fact's row
 
     @property
     def derived(self) -> str | None:
@@ -81,6 +82,7 @@ class Step(NamedTuple):
             "inverse": self.inverse,
             **({} if self.derived is None else {"derived": self.derived}),
             **({} if self.words is None else {"words": self.words}),
+            **({"attributes": dict(self.attributes)} if self.attributes else {}),
         }
 
 
@@ -101,18 +103,26 @@ class Path(NamedTuple):
         hops = (f"{arrow(step.relation, step.inverse)} {step.end}" for step in self.steps)
         return " ".join([str(self.steps[0].start), *hops])
 
-    def quotes(self) -> list[str]:
-        """The words behind each derived step that has any."""
+    def lines(self, indent: str) -> list[str]:
+        """The path in a list of results, above its `notes` if a row has other columns."""
+        notes = self.notes() if any(step.attributes for step in self.steps) else []
+        return [f"{indent}{self}", *(f"{indent}  {note}" for note in notes)]
+
+    def notes(self) -> list[str]:
+        """A line for each step that has words behind it, or other columns in its row."""
         forms = {
             "mentions": "{0.head}: “{1}”",
             "similar": "{0.head} and {0.tail} share “{1}”",
             "attribute": "{0.head} has the {0.relation} {1}",
         }
-        return [
-            forms[s.derived].format(s, printable(s.words))
-            for s in self.steps
-            if s.derived and s.words
-        ]
+        lines = []
+        for step in self.steps:
+            if step.derived and step.words:
+                lines.append(forms[step.derived].format(step, printable(step.words)))
+            elif step.attributes:
+                cells = printable(", ".join(f"{name} {value}" for name, value in step.attributes))
+                lines.append(f"{step.head} {arrow(step.relation, False)} {step.tail}: {cells}")
+        return lines
 
     def to_json(self) -> dict[str, Any]:
         return {"steps": [step.to_json() for step in self.steps], "log_prob": self.log_prob}
@@ -125,11 +135,16 @@ class Answer(NamedTuple):
     estimate of its being true. `known` names the split that already states it, if any.
     """
 
-    entity: Entity
+    entity: Any  # an `Entity`; or a `Relation`, if that was asked for
     score: float
     probability: float | None
     paths: list[Path]
     known: str | None = None
+
+    @property
+    def relation(self) -> Relation | None:
+        """The answer to (head, ?, tail)."""
+        return self.entity if isinstance(self.entity, Relation) else None
 
     def summary(self) -> str:
         known = f"  (known: {self.known})" if self.known else ""
@@ -139,8 +154,10 @@ class Answer(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         optional = {"probability": self.probability, "known": self.known}
+        is_entity = isinstance(self.entity, Entity)
+        named = self.entity.to_json("entity", "type") if is_entity else {"relation": self.entity.id}
         return {
-            **self.entity.to_json("entity", "type"),
+            **named,
             "label": self.entity.label,
             "score": self.score,
             **{key: value for key, value in optional.items() if value is not None},
@@ -161,6 +178,17 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if risky else cell
 
 
+def write_csv(table: pd.DataFrame, path: str | PathLike[str]) -> None:
+    """Writes `table`. A cell that starts like a formula gets a leading apostrophe."""
+    texts = table.select_dtypes(exclude="number").map(_as_text)
+    table = pd.concat([texts, table.select_dtypes("number")], axis=1)[table.columns]
+    # Readers also end a row or a cell at these, for which the writer alone adds no quotes.
+    splits = any(isinstance(c, str) and re.search("[\r\t;]", c) for c in texts.to_numpy().flat)
+    quoting = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
+    with output(path) as scratch:
+        table.rename(columns=_as_text).to_csv(scratch, index=False, quoting=quoting)
+
+
 class Result:
     """The conversions that all results share."""
 
@@ -173,12 +201,7 @@ class Result:
 
     def to_csv(self, path: str | PathLike[str]) -> None:
         """Writes `to_frame`. A cell that starts like a formula gets a leading apostrophe."""
-        table = self.to_frame().map(_as_text)
-        # Readers also end a row or a cell at these, for which the writer alone adds no quotes.
-        splits = any(isinstance(c, str) and re.search("[\r\t;]", c) for c in table.to_numpy().flat)
-        quoting = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
-        with output(path) as scratch:
-            table.to_csv(scratch, index=False, quoting=quoting)
+        write_csv(self.to_frame(), path)
 
     def __repr__(self) -> str:
         return str(self)
@@ -241,7 +264,7 @@ class Prediction(Result):
             entity = answer.entity
             clash = f" [{printable(entity.id)}]" if labels.count(entity.label) > 1 else ""
             lines.append(f"{rank:3}. {entity}{clash}  {answer.summary()}")
-            lines += [f"       {path}" for path in answer.paths]
+            lines += [line for path in answer.paths for line in path.lines(" " * 7)]
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
@@ -255,9 +278,18 @@ class Prediction(Result):
 
     def rows(self) -> Iterable[dict[str, Any]]:
         if not self.answers:
-            return [{**self.query, "abstain": self.abstain, "error": self.error}]
+            return [
+                {
+                    "question": self.title,
+                    "label": None,
+                    **self.query,
+                    "abstain": self.abstain,
+                    "error": self.error,
+                }
+            ]
         return (
-            {**self.query, "rank": rank, **answer.row(), "abstain": self.abstain}
+            {"question": self.title, "label": answer.entity.label, **self.query, "rank": rank}
+            | {**answer.row(), "abstain": self.abstain}
             for rank, answer in enumerate(self.answers, 1)
         )
 
@@ -286,7 +318,7 @@ class Fact(Result):
             return f"{self.title}  Error: {printable(self.error)}"
         if self.answer is None:
             return f"{self.title}  no path found"
-        paths = (f"    {path}" for path in self.answer.paths)
+        paths = (line for path in self.answer.paths for line in path.lines("    "))
         return "\n".join([f"{self.title}  {self.answer.summary()}", *paths])
 
     def to_json(self) -> dict[str, Any]:
@@ -306,12 +338,16 @@ class Fact(Result):
 
     def rows(self) -> Iterable[dict[str, Any]]:
         paths = " | ".join(map(str, self.answer.paths)) if self.answer else ""
-        labels = {"head_label": self.head.label, "tail_label": self.tail.label}
-        return [Fact.to_json(self) | labels | {"paths": paths}]
+        ends: Any = {"head": self.head, "relation": self.relation, "tail": self.tail}
+        labels = {f"{key}_label": own.label for key, own in ends.items()}
+        return [labels | Fact.to_json(self) | {"paths": paths}]
 
 
 class Evaluation(Result, dict[str, Any]):
     """Metrics, indexed like their JSON: `result["tail"]["mrr"]`."""
+
+    ranks: pd.DataFrame
+    """Each triple that counts, with the filtered rank of its tail and of its head."""
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists and dicts, as the command line prints them."""

@@ -31,6 +31,14 @@ class Hidden(NamedTuple):
     cut: Tensor  # [queries]: whether no edge between the two is left
 
 
+class Steering(NamedTuple):
+    """What a search must keep its paths to. Counts and profiles still see the whole graph."""
+
+    relations: Tensor  # [2R + 2]: those that a path may take
+    entities: Tensor  # [N]: those that it may touch
+    inner: Tensor  # [N]: those that it may pass through
+
+
 class Graph(TripleSet):
     """Triples, their inverses and entity types, with a CSR list of each entity's actions.
 
@@ -69,6 +77,7 @@ class Graph(TripleSet):
         self.stop = 2 * num_relations
         self.sink = num_nodes if no_answer else None
         self.hidden: Hidden | None = None
+        self.steering: Steering | None = None
         self.memo: dict[str, Any] = {}  # for what features derive from the edges; views share it
         nodes = self.num_nodes
 
@@ -191,6 +200,27 @@ class Graph(TripleSet):
         view = copy.copy(self)
         view.hidden = Hidden(head, tail, (segments.row * self.stop + link)[hide], cut)
         return view
+
+    def steered(self, steering: Steering) -> Self:
+        view = copy.copy(self)
+        view.steering = steering
+        return view
+
+    def allows(self, node: Tensor, rel: Tensor, dest: Tensor, first: Tensor | bool) -> Tensor:
+        """Whether a path may take each edge, as its `first` hop or as a later one."""
+        if self.steering is None:
+            return torch.ones_like(node, dtype=torch.bool)
+        relations, entities, inner = self.steering
+        leaves = pick(entities, node) & (pick(inner, node) | first)
+        return (leaves & pick(relations, rel) & pick(entities, dest)) | (rel >= self.stop)
+
+    def joins(self, head: Tensor, rel: Tensor, tail: Tensor) -> Tensor:
+        """The positions i at which `rel[i]` may join the types of `head[i]` and `tail[i]`."""
+        if self.node_type is None:
+            return arange_like(head)
+        return find(
+            self.signatures, self._signature(head, rel, tail), self.num_types**2 * self.stop
+        )
 
     def restated(self, triples: Tensor, twins: Tensor) -> Tensor:
         """Whether the graph states a twin of each triple; `twins` are as for `hiding`."""
@@ -344,9 +374,8 @@ class Graph(TripleSet):
         index = where(keep.index_fill_(0, self.stated(head, rel, query, node), False))
         if self.node_type is None:
             return index
-        query, size = pick(query, index), self.num_types**2 * self.stop
-        kinds = self._signature(pick(head, query), pick(rel, query), pick(node, index))
-        return index[find(self.signatures, kinds, size)]
+        query = pick(query, index)
+        return index[self.joins(pick(head, query), pick(rel, query), pick(node, index))]
 
     def to_pyg(self) -> tuple[Tensor, Tensor]:
         """`edge_index` and `edge_type` of the walkable facts, less all that any query hides.

@@ -7,9 +7,11 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
+from torch_mhr.errors import InputError
+from torch_mhr.graph.columns import set_cells
 from torch_mhr.graph.triples import from_triples, log
 from torch_mhr.graph.vocabulary import Vocabulary
-from torch_mhr.io.columns import TRIPLES
+from torch_mhr.io.columns import TRIPLES, word
 from torch_mhr.io.frames import read_table
 from torch_mhr.io.layout import ReadOptions
 from torch_mhr.io.marks import false_marks, is_mark, polarity
@@ -18,6 +20,10 @@ from torch_mhr.io.numbered import is_numbered, read_numbered
 from torch_mhr.io.rdf import RDF_FORMATS, read_rdf
 from torch_mhr.io.table import Table
 from torch_mhr.io.text import file_kind
+
+CONFIDENCE_WORDS = "confidence", "probability", "score", "weight"
+CONFIDENCE_NOTE = "are left out, as their"
+_NO_NUMBER = "", "na", "n/a", "nan", "null", "none"
 
 
 def read_edges(
@@ -38,16 +44,39 @@ def read_edges(
         table = read_table(source, where, TRIPLES, options)
     false, marks = _false_rows(table, where)
     false |= all_false
-    report = table.report(where, split.replace("val", "valid"), **marks)
+    heading = table.heading
+    kept = {heading.name(at): at for at in heading.features if at not in marks.values()}
+    kept = {name: at for name, at in kept.items() if (table.spare[at] != "").any()}
+    shown = {f"attribute {number}": at for number, at in enumerate(kept.values(), 1)}
+    true = ~false & ~_doubtful(table, where, options.min_confidence)
+    report = table.report(where, split.replace("val", "valid"), **marks, **shown)
     if "relation" not in table.heading.roles:
         table.notes.append(f"every row has the relation {relation!r}")
-    data = _graph(table, ~false if false.any() else slice(None), relation)
+    data = _graph(table, slice(None) if true.all() else true, relation)
+    set_cells(data, {name: table.spare[at][true] for name, at in kept.items()})
     if literals is not None:
         table.notes += literals.describe(data)
     denied = {split: _graph(table, false, relation)} if false.any() else {}
-    if false[:1].any():
+    if not true[:1].all():
         table.first_line = None
     return Part(data, (split,), where, denied, table, report)
+
+
+def _doubtful(table: Table, where: str, least: float | None) -> np.ndarray:
+    """Which rows have a confidence below `least`. One that has none stays."""
+    words = {word(table.heading.name(at)): at for at in table.heading.features}
+    found = (at for end in CONFIDENCE_WORDS for name, at in words.items() if name.endswith(end))
+    if least is None or (column := next(found, None)) is None:
+        return np.zeros(len(table.codes), dtype=bool)
+    texts, name = pd.Series(table.spare[column], dtype=object), table.heading.name(column)
+    numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
+    if len(wrong := texts[numbers.isna() & ~texts.str.lower().isin(_NO_NUMBER)]):
+        raise InputError(
+            f"{where}: the column {name!r} holds {wrong.iloc[0]!r}, which is no number"
+        )
+    below = (numbers < least).to_numpy()
+    table.notes.append(f"{below.sum():,} rows {CONFIDENCE_NOTE} {name!r} is below {least:g}")
+    return below
 
 
 def _false_rows(table: Table, where: str) -> tuple[np.ndarray, dict[str, int]]:
@@ -68,7 +97,7 @@ def _false_rows(table: Table, where: str) -> tuple[np.ndarray, dict[str, int]]:
             used["false mark" + f" {len(used) + 1}" * bool(used)] = column
         elif yes_or_no and meaning is None:
             log.warning(
-                "%s: the column %r is ignored. If it says which rows are true or false, "
+                "%s: the column %r marks no row. If it says which rows are true or false, "
                 "call it 'truth' or 'negated'.",
                 *(where, name),
             )

@@ -34,7 +34,7 @@ class Heading(NamedTuple):
     guessed: bool = False  # neither a header nor the user gave the order of the columns
     marks: Sequence[int] = ()  # other columns that may say which rows are false
     rivals: Sequence[int] = ()  # other columns that may hold the relation
-    features: Sequence[int] = ()  # a node table's description and attributes
+    features: Sequence[int] = ()  # other named columns, whose texts are kept
 
     @property
     def spare(self) -> list[int]:
@@ -69,11 +69,7 @@ def are_directions(values: set[str]) -> bool:
 def settled(heading: Heading, schema: Schema, sample: list[list[str]], chosen: bool) -> Heading:
     """A graph's ``heading`` once its values are heard too; ``chosen`` if the user gave it."""
     if schema.roles == NODES.roles and not heading.guessed:
-        named = (at for at, cell in enumerate(heading.header or ()) if word(cell))
-        others = [at for at in named if at not in heading.roles.values()]
-        # pandas writes its row numbers under no name, and reads them back as "Unnamed: 0".
-        numbers = [at for at in others if re.fullmatch(r"unnamed\d+", word(heading.name(at)))]
-        return heading._replace(features=[at for at in others if at not in numbers])
+        return _with_features(heading)
     if schema.roles != TRIPLES.roles:
         return heading
     roles, header = dict(heading.roles), heading.header
@@ -101,7 +97,14 @@ def settled(heading: Heading, schema: Schema, sample: list[list[str]], chosen: b
         or (column < len(words) and words[column].endswith(("qualifier", "modifier")))
     ]
     roles = {role: roles[role] for role in TRIPLE_ROLES if role in roles} | roles
-    return heading._replace(roles=roles, marks=marks, rivals=rivals)
+    return _with_features(heading._replace(roles=roles, marks=marks, rivals=rivals))
+
+
+def _with_features(heading: Heading) -> Heading:
+    # pandas writes its row numbers under no name, and reads them back as "Unnamed: 0".
+    words = enumerate(map(word, heading.header or ()))
+    named = (at for at, name in words if not re.fullmatch(r"(unnamed\d+)?", name))
+    return heading._replace(features=[at for at in named if at not in heading.roles.values()])
 
 
 def _settle_relation(roles: Roles, words: list[str], values: list[set[str]]) -> list[int]:

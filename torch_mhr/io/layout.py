@@ -1,6 +1,7 @@
 """Works out from the top of a text file its separator, header and columns."""
 
 import csv
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from torch_mhr.io.columns import (
 from torch_mhr.io.heading import Heading, check_not_nodes, settled
 from torch_mhr.io.marks import is_mark
 from torch_mhr.io.text import cell_reader, file_kind, read_lines
+from torch_mhr.settings import check_number
 
 SAMPLE_LINES = 200
 MAX_TITLE_LINES = 20
@@ -41,8 +43,11 @@ class ReadOptions:
     encoding: str = "utf-8"
     separator: str | None = None
     header: bool | None = None
+    min_confidence: float | None = None
 
     def __post_init__(self) -> None:
+        if self.min_confidence is not None:
+            check_number("min_confidence", self.min_confidence, -math.inf, whole=False)
         if self.header not in (None, True, False) or type(self.header) is int:
             raise InputError(f"header must be True, False or None, not {self.header!r}")
         if not isinstance(self.encoding, str):

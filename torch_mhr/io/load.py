@@ -16,7 +16,7 @@ from torch_mhr.graph.triples import SPLITS, has_splits, log, validated
 from torch_mhr.io import catalog, pyg
 from torch_mhr.io.columns import Columns, checked_columns
 from torch_mhr.io.doubts import check_files, check_first_rows
-from torch_mhr.io.edges import read_edges
+from torch_mhr.io.edges import CONFIDENCE_NOTE, CONFIDENCE_WORDS, read_edges
 from torch_mhr.io.folders import Listing, NoGraphError, find_files, relation_name
 from torch_mhr.io.frames import as_frame
 from torch_mhr.io.glance import why_left
@@ -51,6 +51,7 @@ def load_kg(
     separator: str | None = None,
     header: bool | None = None,
     root: str | PathLike | None = None,
+    min_confidence: float | None = None,
 ) -> Data:
     """Load a knowledge graph as a PyG ``Data``. The input is never changed.
 
@@ -72,6 +73,7 @@ def load_kg(
         separator: The character between columns; by default it is worked out.
         header: Whether text files have a header; by default it is worked out.
         root: The folder for downloads; by default ``~/.cache/torch_mhr``.
+        min_confidence: Rows whose confidence, probability, score or weight is lower are left out.
 
     Returns:
         A graph with ``edge_index`` ``[2, E]``, ``edge_type`` ``[E]``, ``num_nodes`` and
@@ -82,7 +84,7 @@ def load_kg(
         are marked false are in ``false_triples`` ``[3, n]``, with ``false_split`` ``[n]``.
         :func:`inspect_kg` tells which files and columns were read.
     """
-    options = ReadOptions(checked_columns(columns), encoding, separator, header)
+    options = ReadOptions(checked_columns(columns), encoding, separator, header, min_confidence)
     given = {s: v for s, v in zip(SPLITS, (train, val, test), strict=True) if v is not None}
     if source is None and "train" not in given:
         raise InputError("load_kg needs a source, or train= with any other splits")
@@ -97,6 +99,9 @@ def load_kg(
     parts: list[Part] = []
     for item in inputs:
         parts.append(_part(item, given, options, parts))
+    notes = (note for part in parts if part.table for note in part.table.notes)
+    if min_confidence is not None and not any(CONFIDENCE_NOTE in note for note in notes):
+        raise InputError(f"min_confidence needs a column called {', or '.join(CONFIDENCE_WORDS)}")
     masked = any(item.split for item in inputs) or any(has_splits(part.graph) for part in parts)
     data = _joined(parts, masked, options)
 

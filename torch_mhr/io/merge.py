@@ -13,9 +13,11 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from torch_mhr.errors import InputError
+from torch_mhr.graph.columns import join_cells
 from torch_mhr.graph.features import take_features
 from torch_mhr.graph.lookup import canonical
 from torch_mhr.graph.triples import (
+    SPLITS,
     all_triples,
     from_splits,
     from_triples,
@@ -44,6 +46,11 @@ class Part:
     table: Table | None = None
     report: dict[str, Any] | None = None
 
+    def positions(self, split: str) -> np.ndarray:
+        if has_splits(self.graph):
+            return np.flatnonzero(self.graph[f"{split}_mask"].cpu().numpy())
+        return np.arange(self.graph.edge_type.numel())
+
     def triples(self, split: str) -> Tensor:
         if has_splits(self.graph):
             return split_triples(self.graph, split)
@@ -61,12 +68,13 @@ def merge(parts: list[Part], masked: bool) -> Data:
     nodes = _join_entities(filled, naming)
     relations = _join_relations(filled, naming)
 
-    pieces = defaultdict(list)
+    pieces, origins = defaultdict(list), defaultdict(list)
     for part, node, relation in zip(filled, nodes, relations, strict=True):
         maps = [torch.from_numpy(ids).long().to(device) for ids in (node, relation, node)]
         for split in part.splits:
             rows = zip(maps, part.triples(split).to(device), strict=True)
             pieces[split].append(torch.stack([ids[row] for ids, row in rows]))
+            origins[split].append((part.graph, part.positions(split)))
     splits = {split: torch.cat(triples, dim=1) for split, triples in pieces.items()}
     for split in filled[0].splits:
         if f"{split}_neg" in base and len(pieces[split]) == 1:
@@ -74,6 +82,9 @@ def merge(parts: list[Part], masked: bool) -> Data:
     naming["num_nodes"] = max(int(ids.max(initial=-1)) for ids in nodes) + 1
     naming["num_relations"] = max(int(ids.max(initial=-1)) for ids in relations) + 1
     data = from_splits(splits, **naming) if masked else from_triples(splits["train"], **naming)
+    join_cells(
+        data, [origin for split in SPLITS[: 3 if masked else 1] for origin in origins[split]]
+    )
     _join_labels(data, filled, nodes, "node_labels", Vocabulary.entity_label)
     _join_labels(data, filled, relations, "relation_labels", Vocabulary.relation_label)
     for part, ids in zip(filled, nodes, strict=True):

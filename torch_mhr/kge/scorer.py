@@ -172,10 +172,13 @@ class Scorer(nn.Module):
     def embeddings(self, width: int) -> tuple[Tensor, Tensor]:
         """Entity [N, width] and relation [2R, width] vectors to start a walker from."""
         every = torch.arange(2 * self.num_relations, device=self.calibration.device)
-        rel, swapped = self._as_model_sees(every, backwards=False)
+        return _resized(self.table(), width), _resized(self.relations(every, negated=True), width)
+
+    def relations(self, rel: Tensor, negated: bool = False) -> Tensor:
+        """The model's vectors. An inverse that it lacks has its relation's, perhaps `negated`."""
+        rel, swapped = self._as_model_sees(rel, backwards=False)
         vectors = getattr(self.model, "relations", self.model.rel_emb)(rel).detach()
-        vectors = torch.where(swapped[:, None], -vectors, vectors)
-        return _resized(self.table(), width), _resized(vectors, width)
+        return torch.where(swapped[:, None] & negated, -vectors, vectors)
 
 
 def _resized(table: Tensor, width: int) -> Tensor:

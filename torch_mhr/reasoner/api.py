@@ -13,14 +13,16 @@ from torch_geometric.data import Data, HeteroData
 
 from torch_mhr.data import load_kg
 from torch_mhr.explain.explanation import Explanation
-from torch_mhr.explain.results import Evaluation, Fact, Prediction, Results
+from torch_mhr.explain.results import Evaluation, Fact, Prediction, Results, write_csv
 from torch_mhr.explain.rules import Rules
 from torch_mhr.io.files import frame_queries
 from torch_mhr.io.nodes import add_nodes
 from torch_mhr.optim.journal import Callback, Journal
-from torch_mhr.reasoner import discovering, evaluating, explaining, predicting, transfer
+from torch_mhr.reasoner import discovering, evaluating, explaining, exporting, predicting, transfer
+from torch_mhr.reasoner.discovering import DiscoverOptions
 from torch_mhr.reasoner.engine import Engine
 from torch_mhr.reasoner.predicting import PredictOptions
+from torch_mhr.reasoner.steering import PathOptions, steered
 from torch_mhr.run import Run
 from torch_mhr.run_folder import claimed
 from torch_mhr.settings import FitSettings, check_number
@@ -141,10 +143,10 @@ class Reasoner:
     def predict(
         self, head: Any = None, relation: Any = None, tail: Any = None, **options: Any
     ) -> Prediction:
-        """Answers (head, relation, ?) or, given `tail`, (?, relation, tail).
+        """Answers (head, relation, ?), (?, relation, tail) or (head, ?, tail).
 
         Args:
-            **options: Fields of `PredictOptions`, such as `top`, `paths` and `candidates`.
+            **options: Fields of `PredictOptions`, such as `top`, `candidates` and `avoid`.
         """
         query = predicting.parse(self._engine, head, relation, tail)
         checked = PredictOptions().updated(options)
@@ -167,10 +169,16 @@ class Reasoner:
         return Results(self.predict_stream(queries, **options))
 
     def discover(self, relation: Any, **options: Any) -> Results[Fact]:
-        """The `top` pairs of a relation, across the whole graph, that no split states."""
-        return Results(
-            discovering.discover(self._engine, relation, PredictOptions().updated(options))
-        )
+        """The `top` pairs of a relation, across the whole graph, that no split states.
+
+        Args:
+            **options: Fields of `DiscoverOptions`, such as `top`, `per_entity` and `avoid`.
+        """
+        checked = DiscoverOptions().updated(options)
+        return Results(discovering.discover(self._engine, relation, checked))
+
+    def _steered(self, options: dict[str, Any]) -> Engine:
+        return steered(self._engine, PathOptions().updated(options))
 
     def explain(
         self,
@@ -179,12 +187,16 @@ class Reasoner:
         tail: Any,
         paths: int = 5,
         assume_answer: bool = False,
-        facts_only: bool = False,
+        **options: Any,
     ) -> Explanation:
-        """The evidence for any triple. One that the graph states is explained without its edge."""
+        """The evidence for any triple. One that the graph states is explained without its edge.
+
+        Args:
+            **options: Fields of `PathOptions`.
+        """
         check_number("paths", paths, 1, 1000)
         return explaining.explain(
-            self._engine.walking(facts_only),
+            self._steered(options),
             (head, relation, tail),
             paths,
             assume_answer,
@@ -192,14 +204,17 @@ class Reasoner:
         )
 
     def score(
-        self, triples: Any, paths: int = 1, assume_answer: bool = False, facts_only: bool = False
+        self, triples: Any, paths: int = 1, assume_answer: bool = False, **options: Any
     ) -> Results[Fact]:
         """Checks facts: the score, rank and best paths of each `(head, relation, tail)`.
 
         One with an unknown name gets an `error` in place of a score.
+
+        Args:
+            **options: Fields of `PathOptions`.
         """
         check_number("paths", paths, 1, 1000)
-        engine = self._engine.walking(facts_only)
+        engine = self._steered(options)
         facts = Results(explaining.parse_leniently(engine, triple) for triple in _rows(triples))
         explaining.judge(engine, facts, paths, assume_answer)
         return facts
@@ -207,9 +222,8 @@ class Reasoner:
     def rules(self, relation: Any = None, top: int = 5, facts_only: bool = False) -> Rules:
         """The `top` relation patterns that the walker relies on, for one relation or for each."""
         check_number("top", top, 1)
-        return explaining.rules(
-            self._engine.walking(facts_only), [] if relation is None else [relation], top
-        )
+        engine = self._steered({"facts_only": facts_only})
+        return explaining.rules(engine, [] if relation is None else [relation], top)
 
     def evaluate(
         self,
@@ -217,6 +231,7 @@ class Reasoner:
         part: str = "all",
         beam_size: int | None = None,
         facts_only: bool = False,
+        ranks: Folder | None = None,
     ) -> Evaluation:
         """Filtered MRR and Hits@1, 3 and 10, for tails, heads and both, and for each relation.
 
@@ -228,8 +243,17 @@ class Reasoner:
             part: "all", or "walker" or "scorer" alone.
             beam_size: By default, the run's.
             facts_only: Whether paths take no derived step.
+            ranks: A CSV file for the result's `ranks`.
         """
-        return evaluating.evaluate(self._engine.walking(facts_only), split, part, beam_size)
+        engine = self._steered({"facts_only": facts_only})
+        result = evaluating.evaluate(engine, split, part, beam_size)
+        if ranks is not None:
+            write_csv(result.ranks, ranks)
+        return result
+
+    def export(self, out: Folder, overwrite: bool = False) -> None:
+        """Writes the splits, the names and the embeddings into a folder, as tables."""
+        exporting.export(self._engine, self.embeddings(), Path(out).expanduser(), overwrite)
 
     def embeddings(self) -> Tensor:
         """One vector an entity, [num_nodes, width]: the scorer's if there is one, or the walker's.

@@ -12,6 +12,7 @@ from torch_mhr.errors import InputError
 from torch_mhr.explain.naming import Namer, best_paths, distinct_paths, id_paths
 from torch_mhr.explain.results import Answer
 from torch_mhr.explain.rules import Rule, count_rule
+from torch_mhr.graph.columns import RowColumns
 from torch_mhr.graph.index import TripleSet
 from torch_mhr.graph.triples import all_triples
 from torch_mhr.ranking.answers import Answerer, Answers
@@ -29,10 +30,10 @@ class Engine:
     `sizes` are the entities and relations that can be asked about. Relation r + `inverse` is r's.
     """
 
-    def __init__(self, run: Run, facts_only: bool = False) -> None:
-        self.run, self.vocabulary, self._facts_only = run, run.vocabulary, facts_only
+    def __init__(self, run: Run) -> None:
+        self.run, self.vocabulary = run, run.vocabulary
         self.sizes, self.inverse = run.model.walker.given, run.model.walker.num_relations
-        self.namer = Namer(run.vocabulary, self.inverse, run.derivation)
+        self.namer = Namer(run.vocabulary, self.inverse, run.derivation, RowColumns.of(run.data))
         self.learned = [self.vocabulary.relation(name)[0] for name in run.settings.relations]
         self._count_rule = cache(lambda *rule: count_rule(self.evaluator.graph, *rule))
 
@@ -40,14 +41,11 @@ class Engine:
         return Engine, (self.run,)  # the rest is rebuilt
 
     @cached_property
-    def _on_facts(self) -> "Engine":
-        return Engine(self.run, facts_only=True)
-
-    def walking(self, facts_only: bool) -> "Engine":
-        """This engine, or one whose paths have no derived step."""
-        if not isinstance(facts_only, bool):
-            raise InputError(f"facts_only must be true or false, not {facts_only!r}")
-        return self._on_facts if facts_only and self.run.derivation else self
+    def on_every_split(self) -> Answerer:
+        """Walks the user's valid and test splits too."""
+        data, (walker, ranker) = self.run.data, self.run.final or self.run.model
+        stated = data.fact_mask | data.val_mask | data.test_mask
+        return Answerer(walker.frozen(self.modelled(all_triples(data)[:, stated])), ranker)
 
     def ids(self, values: Iterable[Any]) -> Tensor:
         return torch.tensor(list(values), dtype=torch.long, device=self.run.data.edge_type.device)
@@ -56,7 +54,7 @@ class Engine:
     def evaluator(self) -> Answerer:
         """Walks the training split alone."""
         walker, ranker = self.run.model
-        return Answerer(walker.frozen(facts_only=self._facts_only), ranker)
+        return Answerer(walker.frozen(), ranker)
 
     @cached_property
     def predictor(self) -> Answerer:
@@ -65,7 +63,7 @@ class Engine:
         if torch.equal(data.fact_mask, data.train_mask):
             return self.evaluator
         facts = self.modelled(all_triples(data)[:, data.fact_mask])
-        return Answerer(walker.frozen(facts, self._facts_only), ranker)
+        return Answerer(walker.frozen(facts), ranker)
 
     def modelled(self, triples: Tensor) -> Tensor:
         return triples[:, self.sizes.cover(triples)]

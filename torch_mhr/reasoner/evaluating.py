@@ -18,6 +18,7 @@ from torch_mhr.ranking.ranker import FOLDS, fold_of
 from torch_mhr.ranking.votes import BASELINES
 from torch_mhr.reasoner.backtest import Backtest
 from torch_mhr.reasoner.engine import Engine
+from torch_mhr.reasoner.exporting import named_triples
 from torch_mhr.settings import check_choice
 
 _SPLITS = {"test": ["test"], "valid": ["val"], "val": ["val"], "valid+test": ["val", "test"]}
@@ -121,6 +122,8 @@ def evaluate(engine: Engine, split: str, part: str, beam_size: int | None) -> Ev
             rate = answerer.ranker.calibrator.rate[relations] * answerer.graph.rel_size[relations]
             share = 2 * triples.size(1) / float(rate.sum())
         result["backtest"] = tops.bands(relations, share, sum(run.held_out) / run.held_out[0])
+    table = named_triples(engine, torch.stack([triples[0], relation, triples[2]]), labels=True)
+    table["tail_rank"], table["head_rank"] = ranks.cpu().numpy()
     relation, order = relation.sort()
     relations, counts = relation.unique_consecutive(return_counts=True)
     parts = ranks[:, order].cpu().split(counts.tolist(), dim=1)
@@ -128,4 +131,6 @@ def evaluate(engine: Engine, split: str, part: str, beam_size: int | None) -> Ev
         str(engine.vocabulary.relation_id(number)): _summary(own)
         for number, own in zip(relations.tolist(), parts, strict=True)
     }
-    return Evaluation(result)
+    evaluation = Evaluation(result)
+    evaluation.ranks = table
+    return evaluation

@@ -10,19 +10,21 @@ from torch import Tensor
 
 from torch_mhr.errors import InputError
 from torch_mhr.explain.naming import IdPath
-from torch_mhr.explain.results import Answer, Prediction, arrow
+from torch_mhr.explain.results import Answer, Entity, Prediction, arrow
 from torch_mhr.ranking.answers import Answers
 from torch_mhr.reasoner.engine import Engine
+from torch_mhr.reasoner.relating import relations_between
+from torch_mhr.reasoner.steering import PathOptions, steered
 from torch_mhr.search import Candidates
-from torch_mhr.segments import arange_like, marked, pick, segment_max, segment_topk, where
-from torch_mhr.settings import Settings, within_range
+from torch_mhr.segments import marked, pick, segment_max, segment_topk, where
+from torch_mhr.settings import within_range
 
 _BLOCK = 1024  # queries that are held in memory at once
 
 
 @dataclass(frozen=True)
-class PredictOptions(Settings):
-    """The options of `predict`, `predict_batch` and `discover`."""
+class PredictOptions(PathOptions):
+    """The options of `predict` and `predict_batch`."""
 
     top: int = within_range(10, 1)
     """The most answers."""
@@ -36,8 +38,6 @@ class PredictOptions(Settings):
     """The reasoner abstains when its best answer's probability is lower."""
     assume_answer: bool = False
     """Whether probabilities assume that the query has a held-out answer, as in a benchmark."""
-    facts_only: bool = False
-    """Whether paths take no derived step."""
     beam_size: int | None = within_range(None, 1, 2**20)
     """By default, the run's."""
 
@@ -46,6 +46,7 @@ class Query(NamedTuple):
     blank: Prediction
     head: int = -1  # the known end; -1 if the walker cannot be asked
     rel: int = -1
+    pair: tuple[Entity, Entity] | None = None  # if the relation is asked for
 
 
 def _is_asked(name: Any) -> bool:
@@ -53,8 +54,12 @@ def _is_asked(name: Any) -> bool:
 
 
 def parse(engine: Engine, head: Any, relation: Any, tail: Any) -> Query:
-    if _is_asked(head) == _is_asked(tail) or _is_asked(relation):
-        raise InputError("a query needs a relation and one of head and tail; the other is asked")
+    if sum(map(_is_asked, (head, relation, tail))) != 1:
+        raise InputError("a query needs two of head, relation and tail; the other is asked")
+    if _is_asked(relation):
+        first, last = (engine.namer.entity(engine.vocabulary.entity(end)) for end in (head, tail))
+        asked = {**first.to_json("head"), "relation": None, **last.to_json("tail")}
+        return Query(Prediction(asked, f"{first} -[?]-> {last}", [], True), pair=(first, last))
     number, flipped = engine.relation(relation)
     for_heads = _is_asked(head)
     backwards = for_heads != flipped
@@ -100,7 +105,11 @@ def search_offers(
     focus = None if allowed is None else lambda _, node: pick(allowed, node)
     for answers in engine.predictor(head, rel, beam_size=options.beam_size, focus=focus):
         node = answers.found.node
-        yield answers, torch.ones_like(node, dtype=torch.bool) if allowed is None else allowed[node]
+        offered = torch.ones_like(node, dtype=torch.bool) if allowed is None else allowed[node]
+        for split in engine.held_out.values() if options.held_out == "hide" else ():
+            found = answers.found
+            offered[split.stated(found.head, found.rel, found.query, node)] = False
+        yield answers, offered
 
 
 def _stated(
@@ -108,7 +117,8 @@ def _stated(
 ) -> list[list[Answer]]:
     """Up to `most` answers that the graph states for each query, with that edge as the path."""
     segments, node = found.graph.answers(found.head, found.rel)
-    index = arange_like(node) if allowed is None else where(pick(allowed, node))
+    shown = found.graph.allows(*map(segments.spread, (found.head, found.rel)), node, True)
+    index = where(shown if allowed is None else shown & pick(allowed, node))
     index = index[segment_topk(torch.zeros_like(index), segments.row[index], len(found.head), most)]
     query, namer = segments.row[index], engine.namer
     stated: list[list[Answer]] = [[] for _ in range(len(found.head))]
@@ -123,7 +133,7 @@ def predictions(
     engine: Engine, queries: Iterable[Query], options: PredictOptions
 ) -> Iterator[Prediction]:
     """One prediction a query, in order."""
-    engine = engine.walking(options.facts_only)
+    engine = steered(engine, options)
     stream, most = iter(queries), min(options.top, engine.sizes.num_nodes)
     allowed = allowed_entities(engine, options.candidates)
     while block := list(islice(stream, _BLOCK)):
@@ -150,4 +160,7 @@ def predictions(
                 result = query.blank
                 result.answers = (stated + result.answers)[: options.top]
                 result.abstain = not result.answers or (doubts and not stated)
+        for query in block:
+            if query.pair is not None:
+                relations_between(engine, *query.pair, query.blank, options)
         yield from (query.blank for query in block)

@@ -18,7 +18,7 @@ from torch_mhr.graph.triples import MASKS, all_triples
 from torch_mhr.kge import Scorer
 from torch_mhr.nn import EntityEncoder
 from torch_mhr.reasoner.rederiving import derived_again, same_values
-from torch_mhr.run import Model, Run, graph_tensors, visible_part
+from torch_mhr.run import Model, Run, cell_lists, graph_tensors, visible_part
 from torch_mhr.segments import Segments, pick, weighted_sum
 
 log = logging.getLogger("torch_mhr")
@@ -56,6 +56,7 @@ def _in_known_relations(run: Run, data: Data, names: Vocabulary) -> Data:
         num_nodes=data.num_nodes,
         num_relations=max(run.vocabulary.num_relations, int(rel[keep].max()) + 1),
         **{key: mask[keep] for key, mask in masks.items()},
+        **({"edge_cells": data.edge_cells[keep]} if "edge_cells" in data else {}),
     )
 
 
@@ -177,6 +178,7 @@ def moved_to(run: Run, data: Data, final: bool = True, text_model: Any = None) -
     data = _in_known_relations(
         run, Data(**graph_tensors(whole), num_nodes=whole.num_nodes).to(device), names
     )
+    data.update(cell_lists(whole))
     rows, triples = own.entity_map(names).to(device), all_triples(data)
     other = ["(other)"] * (data.num_relations - own.num_relations)
     vocabulary = replace(

@@ -12,7 +12,16 @@ from torch_mhr.nn.encoder import EntityEncoder
 from torch_mhr.nn.policy import Moves, Options, Policy
 from torch_mhr.nn.rows import Rows
 from torch_mhr.search.choice import Choice
-from torch_mhr.segments import Segments, arange_like, compact, distinct, expand_rows, pick, where
+from torch_mhr.segments import (
+    Segments,
+    arange_like,
+    compact,
+    distinct,
+    expand_rows,
+    marked,
+    pick,
+    where,
+)
 from torch_mhr.settings import WalkerSettings
 
 # A hidden action gets a logit so low that its probability is exactly zero. A hidden STOP's is
@@ -122,6 +131,8 @@ class Episode:
         def leading_to(node: Tensor) -> Tensor:
             return where(dest == segments.spread(node))
 
+        if graph.steering is not None:
+            illegal.append(self._forbidden(prefixes, segments, rel, dest))
         if self.settings.structure:
             home, back = leading_to(pick(self.head, query)), leading_to(prefixes.previous)
             cues = Cues(pick(graph.fan_out, edge), home, back)
@@ -159,6 +170,21 @@ class Episode:
             return Rows(self.table, node)
         nodes, at = compact(node, self.graph.num_nodes)
         return Rows(self.policy.encoder(self.graph, nodes), at)
+
+    def _forbidden(
+        self, prefixes: Prefixes, segments: Segments, rel: Tensor, dest: Tensor
+    ) -> Tensor:
+        """The actions that the graph's steering rules out."""
+        graph = self.graph
+        assert graph.steering is not None
+        first = (graph.rel[prefixes.edges] == graph.stop).all(1)
+        allowed = graph.allows(segments.spread(prefixes.node), rel, dest, segments.spread(first))
+        # Where a path can neither go on nor end, it would only take a place in the beam.
+        ending = where(allowed & ~pick(graph.steering.inner, dest) & (rel < graph.stop))
+        query = pick(prefixes.query, pick(segments.row, ending))
+        ends = graph.joins(pick(self.head, query), pick(self.rel, query), pick(dest, ending))
+        allowed[ending] = marked(ends, len(ending))
+        return where(~allowed)
 
     def _pointless(self, prefixes: Prefixes, segments: Segments, dest: Tensor) -> list[Tensor]:
         """The actions that would end a path where no new answer can be."""

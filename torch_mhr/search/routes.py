@@ -1,10 +1,13 @@
 """Routes through the graph that need no policy: neighbourhoods, distances and shortest paths."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torch_mhr.graph.graph import Graph
+from torch_mhr.graph.index import invert
 from torch_mhr.search.candidates import Paths
 from torch_mhr.segments import (
     arange_like,
@@ -16,6 +19,8 @@ from torch_mhr.segments import (
     segment_topk,
     where,
 )
+
+_SUMMED: Any = {"mode": "sum", "include_last_offset": True}
 
 
 class Neighbourhood:
@@ -63,6 +68,12 @@ def distances(graph: Graph, head: Tensor, tail: Tensor, most: int) -> Tensor:
     return result
 
 
+def _open_backwards(graph: Graph, first: bool) -> Tensor:
+    """Whether a path may take the inverse of each action."""
+    rel = invert(graph.rel, graph.num_relations).where(graph.rel < graph.stop, graph.rel)
+    return graph.allows(graph.dest, rel, torch.repeat_interleave(graph.ptr.diff()), first)
+
+
 def hops_to(graph: Graph, head: Tensor, query: Tensor, node: Tensor, most: int) -> Tensor:
     """The hops from `head[query]` to each other `node`, or 0 past `most`. Each passes all edges."""
     asking, column = query.unique(return_inverse=True)
@@ -70,7 +81,9 @@ def hops_to(graph: Graph, head: Tensor, query: Tensor, node: Tensor, most: int) 
     near[head[asking], arange_like(asking)] = 1
     for hops in range(1, most + 1):  # STOP keeps what is near already
         before = near
-        near = F.embedding_bag(graph.dest, near, graph.ptr, mode="sum", include_last_offset=True)
+        # An entity gathers from the ends of its own actions, so a path takes those backwards.
+        open_ = None if graph.steering is None else _open_backwards(graph, hops == 1).to(near)
+        near = F.embedding_bag(graph.dest, near, graph.ptr, **_SUMMED, per_sample_weights=open_)
         if graph.hidden is not None:  # the tail again, without its hidden edges
             tail = graph.hidden.tail[asking]
             own, action = expand_rows(graph.ptr, tail)
@@ -78,6 +91,7 @@ def hops_to(graph: Graph, head: Tensor, query: Tensor, node: Tensor, most: int) 
                 before[graph.dest[action], own.row],
                 (graph.rel[action], graph.dest[action]),
             )
+            value = value if open_ is None else value * open_[action]
             value[graph.hides(own.spread(tail), *edges, own.spread(asking))] = 0
             near[tail, arange_like(asking)] = own.sum(value)
         result.masked_fill_((near[node, column] > 0) & (result == 0), hops)
@@ -102,7 +116,10 @@ def shortest_paths(graph: Graph, head: Tensor, query: Tensor, tail: Tensor, most
         source, node, asking = keys[going], keys[going] % size, keys[going] // size
         segments, rel, dest = graph.edges_of(node, asking)
         keys = segments.spread(asking) * size + dest
-        edge = where(pick(graph.walkable, rel) & ~locate(seen, keys)[1])
+        allowed = pick(graph.walkable, rel) & graph.allows(
+            segments.spread(node), rel, dest, hops == 1
+        )
+        edge = where(allowed & ~locate(seen, keys)[1])
         value = pick(log_prob[going] - graph.degree(node, asking).log(), segments.row[edge])
         keys, place = keys[edge].unique(return_inverse=True)
         best = segment_topk(value, place, len(keys), 1)

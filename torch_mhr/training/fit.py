@@ -20,7 +20,7 @@ from torch_mhr.modes import full_precision
 from torch_mhr.optim import Journal, distributed
 from torch_mhr.ranking.answers import Answerer
 from torch_mhr.ranking.ranker import check_features
-from torch_mhr.run import OWN_PARTS, Run, graph_tensors
+from torch_mhr.run import OWN_PARTS, Run, cell_lists, graph_tensors
 from torch_mhr.run_folder import CHECKPOINT, MANIFEST
 from torch_mhr.settings import FitSettings, check_choice
 from torch_mhr.training.adjusting import calibrate
@@ -109,7 +109,7 @@ def with_splits(
     if not trained - {vocabulary.relation(name)[0] for name in settings.exclude_relations}:
         raise InputError("every relation is excluded, so there is nothing to walk")
     sizes = {"num_nodes": data.num_nodes, "num_relations": data.num_relations}
-    return Data(**graph_tensors(data), **sizes)
+    return Data(**graph_tensors(data), **cell_lists(data), **sizes)
 
 
 @torch.inference_mode(False)

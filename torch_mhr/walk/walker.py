@@ -16,7 +16,7 @@ from torch_mhr.errors import InputError
 from torch_mhr.evaluation import Scores, filtered_ranks, first_copies
 from torch_mhr.graph.checks import check_ids
 from torch_mhr.graph.derived import given_sizes
-from torch_mhr.graph.graph import Graph
+from torch_mhr.graph.graph import Graph, Steering
 from torch_mhr.graph.index import Sizes, TripleSet, with_inverses
 from torch_mhr.graph.triples import all_triples
 from torch_mhr.kge import Scorer
@@ -322,16 +322,16 @@ class MHRWalker(nn.Module):
         view.triples, view._table = self.triples if triples is None else triples, None
         return view
 
-    def frozen(self, triples: Tensor | None = None, facts_only: bool = False) -> Self:
-        """`on`, for searching: it computes entities' vectors once, so it ignores later training.
-
-        With `facts_only` it takes no derived edge.
-        """
+    def frozen(self, triples: Tensor | None = None) -> Self:
+        """`on`, for searching: it computes entities' vectors once, so it ignores later training."""
         view = self.on(triples)
-        if facts_only:
-            view.exclude_relations += tuple(range(self.given.num_relations, self.num_relations))
-            view._graph = None
         view._table = view._every_entity()
+        return view
+
+    def steered(self, steering: Steering) -> Self:
+        """A view whose searches keep to `steering`."""
+        view = self.on()
+        view._graph, view._table = self.graph.steered(steering), self._table
         return view
 
     @torch.no_grad()
