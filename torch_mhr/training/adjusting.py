@@ -39,10 +39,13 @@ _DERIVED_STIFFNESS, _FURTHER_STIFFNESS = 10.0, 2.0
 _CALIBRATED, _TOP = 14_000, 16
 # How hard the calibrator's last weights, its biases and its terms for each relation are held, for
 # the odds, their two falls and the ceiling. Where nearly all that is missing is held out, sure
-# facts need looser odds and a looser ceiling. Of 24 such holds, this one added most to the cautious
-# one's cross-validated likelihood, on the validation triples of eleven graphs.
+# facts need looser odds, under a ceiling that follows the question or only its relation. These
+# holds were chosen by cross-validated likelihood on validation triples.
 _CAUTIOUS = (40, 40, 40, 40), (2, 2, 2, 2), (3, 3, 3, 3)
-_LOOSE = (0.4, 40, 40, 0.4), (0.1, 2, 2, 0.1), (3, 3, 3, 3)
+_LOOSE = (
+    ((0.4, 40, 40, 0.4), (0.1, 2, 2, 0.1), (3, 3, 3, 3)),
+    ((0.4, 40, 40, 40), (0.1, 2, 2, 0.1), (3, 3, 3, 0.1)),
+)
 _FREE = (0.4, 4, 4, 4), (0.1, 0.5, 0.5, 0.5), (0.3, 1, 1, 1)  # the start has seen no newcomer
 # A smaller gain in log-loss may be noise, which the top of a long list would then collect.
 _HITS_TO_CHOOSE, _CLEAR_GAIN = 300, 0.01
@@ -248,8 +251,9 @@ def calibrate(
 
     stiffness: Any = _FREE if newcomers else _CAUTIOUS
     if not newcomers and (tops.true & own).sum() >= _HITS_TO_CHOOSE:
-        gains = cross_validated(_LOOSE) < (1 - _CLEAR_GAIN) * cross_validated(_CAUTIOUS)
-        stiffness = _LOOSE if agree(gains) else _CAUTIOUS
+        losses: dict[Any, float] = {hold: cross_validated(hold) for hold in _LOOSE}
+        losses[_CAUTIOUS] = (1 - _CLEAR_GAIN) * cross_validated(_CAUTIOUS)
+        stiffness = agree(min(losses, key=losses.__getitem__))
     fitted(calibrator, torch.ones_like(tops.true), stiffness)
     if given_answer:
         model = ranker.newcomer_given_answer if newcomers else ranker.given_answer
