@@ -120,7 +120,11 @@ def measure(name: str, folder: Path | None, keep: Path | None) -> None:
     graph, method, minutes = name.split()[:3]
     start = time.perf_counter()
     reasoner = Reasoner.fit(
-        lambda: load(folder, graph), method=method, minutes=float(minutes), **RUNS[name]
+        lambda: load(folder, graph),
+        method=method,
+        minutes=float(minutes),
+        no_features=True,
+        **RUNS[name],
     )
     row: dict[str, Any] = {"seconds": time.perf_counter() - start}
     if keep is not None:
