@@ -59,8 +59,9 @@ class TextModel:
         for value in self.model.state_dict().values():
             digest.update(value.float().cpu().contiguous().numpy().data)
         self.fingerprint = digest.hexdigest()[:24]
-        native = getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16")  # new in torch
-        if device.type == "cpu" and native:  # three times as fast there, and far slower elsewhere
+        capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)  # an older torch lacks it
+        # Three times as fast there, and far slower elsewhere.
+        if device.type == "cpu" and capabilities().get("avx512_bf16"):
             self.model.bfloat16()
 
     def encode(self, texts: Sequence[str], progress: Progress = lambda *_: None) -> Tensor:

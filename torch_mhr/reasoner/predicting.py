@@ -117,7 +117,7 @@ def _stated(
 ) -> list[list[Answer]]:
     """Up to `most` answers that the graph states for each query, with that edge as the path."""
     segments, node = found.graph.answers(found.head, found.rel)
-    shown = found.graph.allows(*map(segments.spread, (found.head, found.rel)), node, True)
+    shown = found.graph.allows(segments.spread(found.head), segments.spread(found.rel), node, True)
     index = where(shown if allowed is None else shown & pick(allowed, node))
     index = index[segment_topk(torch.zeros_like(index), segments.row[index], len(found.head), most)]
     query, namer = segments.row[index], engine.namer
