@@ -3,6 +3,7 @@
 `--data FOLDER` must also hold `text/GRAPH.tsv.gz`, a node table with id, name and description.
 """
 
+import random
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ from torch_geometric.data import Data
 
 from benchmarks import common
 from torch_mhr import Reasoner, load_kg
+from torch_mhr.graph.triples import all_triples
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 INPUTS = {
@@ -28,14 +30,14 @@ ROWS = [
     *("text WN18RR words 5", "text WN18RR model 12"),
     *("text FB15k-237 none 20", "text FB15k-237 model 20"),
     *("text Debian none 20", "text Debian words 20"),
-    *("newcomers WN18RR words 3", "newcomers FB15k-237 words 3"),
+    *("newcomers WN18RR words 3", "newcomers FB15k-237 model 3"),
     *(
         f"noise {graph} {kind} 1"
         for graph in ("WN18RR", "OpenFlights")
         for kind in ("none", "random", "shuffled")
     ),
 ]
-NEWCOMERS = 0.05
+NEWCOMERS, QUESTIONS, LIKELY = 0.05, 3000, 0.3
 
 
 def load(folder: Path, graph: str, kind: str) -> Data:
@@ -61,6 +63,28 @@ def without_newcomers(data: Data) -> Data:
     return data
 
 
+def promised_and_got(reasoner: Reasoner) -> list[float]:
+    """For new entities and any relation: the likely answers' probabilities, and their hits."""
+    data, rng = reasoner.data, random.Random(0)
+    true, names = set(map(tuple, all_triples(data).t().tolist())), data.node_names
+    new = data.edge_index[0, data.test_mask].unique().tolist()
+    asked = {
+        (rng.choice(new), rng.randrange(data.num_relations), rng.choice((1, -1)))
+        for _ in range(QUESTIONS)
+    }
+    asked = sorted(asked)
+    queries = [(names[e], data.relation_names[r], None)[::way] for e, r, way in asked]
+    rows = [
+        (answer.probability, (e, r, answer.entity.number)[::way] in true)
+        for (e, r, way), answers in zip(
+            asked, reasoner.predict_batch(queries, paths=1), strict=True
+        )
+        for answer in answers
+        if answer.probability >= LIKELY
+    ]
+    return [sum(chance for chance, _ in rows), sum(hit for _, hit in rows)]
+
+
 def measure(name: str, folder: Path, keep: Path | None) -> None:
     table, graph, kind, minutes = name.split()
 
@@ -82,7 +106,8 @@ def measure(name: str, folder: Path, keep: Path | None) -> None:
     row |= {side: result[side] for side in ("tail", "head", "both")}
     row["popularity"] = result["baselines"]["popularity"]["tail"]["mrr"]
     row["kept"] = list(map(str, derivation.sources)) if derivation else []
-    row["backtest"] = [[band["promised"], band["hits"]] for band in result["backtest"]]
+    if table == "newcomers":
+        row["likely"] = promised_and_got(reasoner)
     common.record("features", name, **row)
 
 
@@ -92,11 +117,10 @@ def tables() -> common.Tables:
     for name in filter(results.__contains__, ROWS):
         (table, graph, kind, minutes), row = name.split(), results[name]
         if table == "newcomers":
-            likely = [sum(column) for column in zip(*row["backtest"][-2:], strict=True)]
             cells = [
                 *map(common.short, (row["tail"]["mrr"], row["popularity"], row["head"]["mrr"]))
             ]
-            cells.append("{:,.0f} / {:,}".format(*likely))
+            cells.append("{:,.0f} / {:,}".format(*row["likely"]))
         else:
             metrics = [row["tail"]["mrr"], *(row["both"][k] for k in ("mrr", "hits@1", "hits@10"))]
             cells = [*map(common.short, metrics), ", ".join(row["kept"])]
